@@ -1,0 +1,149 @@
+//! What is in force: config, policy and tool definitions, as one version.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use indexmap::IndexMap;
+use sayso_evidence::Hash;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Caller, Problem, Problems, SourceFile,
+    config::{Config, Mode},
+    policy::{self, Policy, Subject},
+    tool::{self, Definitions, Tool},
+};
+
+/// The longest tool name that the common model APIs take.
+const MAX_EXPOSED: usize = 64;
+
+/// All that `sayso apply` records, and all that a decision depends on beside its own record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bundle {
+    /// The config's folder, which relative paths start from.
+    pub root: PathBuf,
+    pub config: Config,
+    pub policy: Vec<SourceFile>,
+    pub servers: Definitions,
+}
+
+/// A bundle, ready to decide with.
+pub struct Applied {
+    version: u64,
+    bundle: Bundle,
+    policy: Policy,
+    tools: IndexMap<String, Arc<Tool>>,
+    /// By the names that MCP clients see: alone, then beside other servers.
+    exposed: HashMap<Option<String>, HashMap<String, Option<Arc<Tool>>>>,
+}
+
+impl Applied {
+    /// Version 0 is a bundle that is not in force, such as one being checked.
+    pub fn new(version: u64, bundle: Bundle) -> Result<Self, Problems> {
+        let policy = Policy::parse(&bundle.policy)?;
+        let reached = bundle.config.servers.keys().filter_map(|name| bundle.servers.get_key_value(name));
+        let tools = reached.flat_map(|(name, definition)| Tool::all_of(&bundle.config, name, definition));
+        let tools = tools.map(|tool| (tool.name().to_owned(), Arc::new(tool))).collect();
+        let mut applied = Self { version, bundle, policy, tools, exposed: HashMap::new() };
+        for tool in applied.tools.values().filter(|tool| !tool.is_built_in()) {
+            for only in [None, Some(tool.server())] {
+                let name = applied.exposed_name(only, tool.server(), tool.own_name());
+                // A name that two tools would share reaches neither.
+                let names = applied.exposed.entry(only.map(str::to_owned)).or_default();
+                names.entry(name).and_modify(|taken| *taken = None).or_insert_with(|| Some(tool.clone()));
+            }
+        }
+        Ok(applied)
+    }
+
+    /// Everything that must be right before it is put in force. `config` is that file, if at hand.
+    pub fn problems(&self, config: Option<&SourceFile>) -> Vec<Problem> {
+        let mut problems = tool::config_problems(self, config);
+        problems.extend(policy::validate::problems(self));
+        problems
+    }
+
+    pub fn with_version(self, version: u64) -> Self {
+        Self { version, ..self }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.bundle.config
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        self.tools.values()
+    }
+
+    /// By `server.tool`.
+    pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.tools.get(name)
+    }
+
+    /// The servers whose tools are not known yet.
+    pub fn unreached(&self) -> impl Iterator<Item = &str> {
+        self.config()
+            .servers
+            .keys()
+            .filter(|name| !self.bundle.servers.contains_key(*name))
+            .map(String::as_str)
+    }
+
+    /// Whether this is such a server, or could be one of its tools.
+    pub fn is_unreached(&self, name: &str) -> bool {
+        let server = name.split_once('.').map_or(name, |(server, _)| server);
+        self.unreached().any(|unreached| unreached == server)
+    }
+
+    /// The servers on which policy is recorded and not enforced.
+    pub fn observed(&self) -> impl Iterator<Item = &str> {
+        let servers = self.config().servers.iter();
+        servers.filter(|(_, server)| server.mode == Some(Mode::Observe)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn subject<'a>(&'a self, caller: &'a Caller, tool: &'a Tool) -> Subject<'a> {
+        Subject {
+            caller: &caller.name,
+            roles: self.config().roles_of(&caller.name),
+            source: caller.source,
+            tool,
+        }
+    }
+
+    /// Whether the caller is shown the tool, or one resource of it.
+    pub fn shows(&self, caller: &Caller, tool: &Tool, resource: Option<&str>) -> bool {
+        tool.mode() == Mode::Observe || self.policy.could_allow(&self.subject(caller, tool), resource)
+    }
+
+    /// The one server that a door exposes, if it is one: the one it asked for, or the only one there is.
+    pub fn sole_server<'a>(&'a self, only: Option<&'a str>) -> Option<&'a str> {
+        let servers = &self.config().servers;
+        only.or(servers.keys().next().filter(|_| servers.len() == 1).map(String::as_str))
+    }
+
+    /// A tool's name for an MCP client of a door that exposes `only` that server, or all.
+    pub fn exposed_name(&self, only: Option<&str>, server: &str, name: &str) -> String {
+        let full =
+            if self.sole_server(only).is_some() { name.to_owned() } else { format!("{server}__{name}") };
+        if full.len() <= MAX_EXPOSED {
+            return full;
+        }
+        let digest = hex::encode(&Hash::of(&[full.as_bytes()]).0[..6]);
+        format!("{}_{digest}", &full[..full.floor_char_boundary(MAX_EXPOSED - digest.len() - 1)])
+    }
+
+    pub fn exposed_tool(&self, only: Option<&str>, name: &str) -> Option<&Arc<Tool>> {
+        self.exposed.get(&only.map(str::to_owned))?.get(name)?.as_ref()
+    }
+}

@@ -1,0 +1,100 @@
+//! What a config must satisfy beyond its types.
+
+use super::{
+    ArgConfig, ArgType, Config, RESERVED_SERVERS, ServerConfig, ToolConfig, covers, toml_file::locate,
+};
+use crate::{Problem, SourceFile, check_name};
+
+/// Cedar's decimals have four places.
+const MAX_PLACES: u32 = 4;
+
+pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
+    let mut found = Vec::new();
+    let mut report = |path: &[&str], problem: Problem| found.push(problem.at(locate(file, path)));
+    for (name, server) in &config.servers {
+        if let Some((key, problem)) = server_problem(name, server) {
+            report(&["servers", name, key], problem);
+        }
+    }
+    for (table, members) in [("callers", &config.callers), ("approvers", &config.approvers)] {
+        for (name, member) in members {
+            if let Some(message) = member.roles.iter().chain([name]).find_map(|name| check_name(name).err()) {
+                report(&[table, name], Problem::error(message));
+            }
+        }
+    }
+    for (pattern, table) in &config.tools {
+        if let Some(problem) = tool_problem(config, pattern, table) {
+            report(&["tools", pattern], problem);
+        }
+        for (name, arg) in &table.args {
+            if let Some(problem) = arg_problem(arg) {
+                report(&["tools", pattern, "args", name], problem);
+            }
+        }
+    }
+    found
+}
+
+fn server_problem(name: &str, server: &ServerConfig) -> Option<(&'static str, Problem)> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+    let misplaced =
+        |key, needs| Some((key, Problem::error(format!("`{key}` is only for a server with `{needs}`"))));
+    if RESERVED_SERVERS.contains(&name) {
+        return Some(("", Problem::error(format!("`{name}` is a reserved name")).help("rename the server")));
+    }
+    // `server__tool` must split in only one way.
+    if !(1..=40).contains(&name.len())
+        || !name.bytes().all(plain)
+        || name.contains("__")
+        || name.ends_with('_')
+    {
+        let help = "use up to 40 letters, digits, `-` and single `_` between them";
+        return Some(("", Problem::error(format!("`{name}` cannot name a server")).help(help)));
+    }
+    match (&server.command, &server.url) {
+        (Some(_), Some(_)) | (None, None) => {
+            Some(("", Problem::error(format!("the server `{name}` needs either `command` or `url`"))))
+        }
+        (Some(_), None) if !server.headers.is_empty() => misplaced("headers", "url"),
+        (None, Some(_)) if !server.args.is_empty() => misplaced("args", "command"),
+        (None, Some(_)) if !server.env.is_empty() => misplaced("env", "command"),
+        (None, Some(_)) if server.cwd.is_some() => misplaced("cwd", "command"),
+        (None, Some(url)) if !["http://", "https://", "${"].iter().any(|start| url.starts_with(start)) => {
+            Some(("url", Problem::error("`url` must start with http:// or https://")))
+        }
+        _ => None,
+    }
+}
+
+fn tool_problem(config: &Config, pattern: &str, table: &ToolConfig) -> Option<Problem> {
+    let server = pattern.split_once('.').map_or(pattern, |(server, _)| server);
+    if !pattern.contains(['.', '*']) {
+        let help = format!("write the server and the tool in quotes, as in [tools.\"{pattern}.TOOL\"]");
+        return Some(Problem::error(format!("`{pattern}` is not a tool's name")).help(help));
+    }
+    if !server.contains('*') && !config.servers.keys().any(|name| covers(server, name)) {
+        return Some(
+            Problem::error(format!("there is no server `{server}`")).suggest(server, config.servers.keys()),
+        );
+    }
+    let no_resource = table.resource.as_ref().is_some_and(|templates| templates.0.is_empty());
+    no_resource.then(|| Problem::error("`resource` is an empty list").help("name one, or leave the key out"))
+}
+
+fn arg_problem(arg: &ArgConfig) -> Option<Problem> {
+    let is_decimal = arg.kind == Some(ArgType::Decimal);
+    match arg {
+        ArgConfig { base: Some(_), kind, .. } if *kind != Some(ArgType::Path) => {
+            Some(Problem::error("`base` is only for `type = \"path\"`"))
+        }
+        ArgConfig { places: Some(_), .. } if !is_decimal => {
+            Some(Problem::error("`places` is only for `type = \"decimal\"`"))
+        }
+        ArgConfig { places: Some(places), .. } if *places > MAX_PLACES => Some(
+            Problem::error(format!("`places` can be at most {MAX_PLACES}, as in Cedar's decimals"))
+                .help("for finer amounts, have the tool take an integer of the smallest unit"),
+        ),
+        _ => None,
+    }
+}

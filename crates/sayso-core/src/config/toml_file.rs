@@ -1,0 +1,37 @@
+//! Reads TOML so that each error has a place and, for a misspelling, a suggestion.
+
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue};
+
+use crate::{Place, Problem, SourceFile};
+
+pub(crate) fn parse<T: DeserializeOwned>(file: &SourceFile) -> Result<T, Problem> {
+    toml::from_str(&file.text).map_err(|error| {
+        let message = error.message().trim();
+        // serde words these as "unknown field `x`, expected one of `a`, `b`".
+        let mut names = message.split('`').skip(1).step_by(2);
+        let problem = match (message.split(" `").next(), names.next()) {
+            (Some("unknown field"), Some(key)) => {
+                Problem::error(format!("unknown key `{key}`")).suggest(key, names)
+            }
+            (Some("unknown variant"), Some(value)) => {
+                Problem::error(format!("unknown value `{value}`")).suggest(value, names)
+            }
+            (Some("missing field"), Some(key)) => Problem::error(format!("the key `{key}` is required")),
+            _ => Problem::error(message),
+        };
+        problem.at(file.place(error.span().unwrap_or(0..0)))
+    })
+}
+
+/// Where the key at `path` is written, or as much of the path as is.
+pub(crate) fn locate(file: &SourceFile, path: &[&str]) -> Option<Place> {
+    let root = DeTable::parse(&file.text).ok()?;
+    let mut table = Some(root.get_ref());
+    let keys = path.iter().map_while(|name| {
+        let (key, value) = table?.iter().find(|(key, _)| key.get_ref() == name)?;
+        table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+        Some(key.span())
+    });
+    keys.last().map(|span| file.place(span))
+}

@@ -1,0 +1,124 @@
+//! The `[tools]` tables.
+
+use std::{fmt, marker::PhantomData};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use wildmatch::WildMatchPattern;
+
+use super::{Config, is_default};
+use crate::{Span, Template};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ToolConfig {
+    #[serde(skip_serializing_if = "is_default")]
+    pub effect: Option<Effect>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resource: Option<OneOrMany<Template>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub environment: Option<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    /// By an argument's name, or a dotted path into one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: IndexMap<String, ArgConfig>,
+}
+
+crate::codes! {
+    pub enum Effect {
+        Read = "read",
+        Write = "write",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ArgConfig {
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    pub kind: Option<ArgType>,
+    /// The folder that a relative `path` starts from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub base: Option<String>,
+    /// How many digits a `decimal` may have after the point.
+    #[serde(skip_serializing_if = "is_default")]
+    pub places: Option<u32>,
+    /// Forwarded, but neither recorded nor shown to rules.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret: bool,
+}
+
+crate::codes! {
+    pub enum ArgType {
+        Path = "path",
+        Url = "url",
+        Uri = "uri",
+        Email = "email",
+        Integer = "integer",
+        Decimal = "decimal",
+        String = "string",
+        Boolean = "boolean",
+    }
+}
+
+impl Config {
+    /// The tables that cover a tool, from the loosest pattern to its exact name.
+    pub fn tables_for(&self, tool: &str) -> Vec<(&str, &ToolConfig)> {
+        let covering = self.tools.iter().filter(|(pattern, _)| covers(pattern, tool));
+        let mut tables: Vec<_> = covering.map(|(pattern, table)| (pattern.as_str(), table)).collect();
+        tables.sort_by_key(|(pattern, _)| (*pattern == tool, pattern.replace('*', "").len()));
+        tables
+    }
+}
+
+/// Whether a pattern, in which only `*` is special, covers a name.
+pub fn covers(pattern: &str, name: &str) -> bool {
+    pattern == name || pattern.contains('*') && WildMatchPattern::<'*', '\0'>::new(pattern).matches(name)
+}
+
+impl ToolConfig {
+    /// Takes each key that a more specific table sets.
+    pub(crate) fn overlay(&mut self, over: &Self) {
+        self.effect = over.effect.or(self.effect);
+        self.timeout = over.timeout.or(self.timeout);
+        self.resource = over.resource.clone().or(self.resource.take());
+        self.environment = over.environment.clone().or(self.environment.take());
+        for (name, arg) in &over.args {
+            let under = self.args.entry(name.clone()).or_default();
+            let secret = under.secret || arg.secret;
+            if arg.kind.is_some() {
+                under.clone_from(arg);
+            }
+            under.secret = secret;
+        }
+    }
+}
+
+/// A list, which may be written as its one string.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OneOrMany<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
+    // Not `untagged`, which would replace the item's own error with "matched no variant".
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Either<T> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                T::deserialize(de::value::StrDeserializer::new(text)).map(|one| vec![one])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, access: A) -> Result<Vec<T>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(access))
+            }
+        }
+
+        deserializer.deserialize_any(Either(PhantomData)).map(Self)
+    }
+}

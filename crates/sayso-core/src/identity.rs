@@ -1,0 +1,49 @@
+//! Who is calling. Only a door makes a [`Caller`]; nothing that a model writes reaches one.
+
+use std::sync::Arc;
+
+use sayso_evidence::Hash;
+
+/// The run that a caller's calls belong to unless a host program names another.
+pub const STANDING_RUN: &str = "default";
+const MAX_NAME: usize = 128;
+
+crate::codes! {
+    /// How a caller was identified.
+    pub enum Source {
+        /// Named by whoever started the process, who can open the store.
+        Local = "local",
+        /// Holds a token from `sayso key add`.
+        Key = "key",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub name: Arc<str>,
+    pub source: Source,
+    pub run: Arc<str>,
+    /// The digest of the token, so that each decision can check that it is not revoked.
+    pub key: Option<Hash>,
+}
+
+impl Caller {
+    /// A caller in its standing run, named by the program that embeds or starts sayso.
+    pub fn local(name: &str) -> Self {
+        Self { name: name.into(), source: Source::Local, run: STANDING_RUN.into(), key: None }
+    }
+
+    pub fn in_run(self, run: &str) -> Self {
+        Self { run: run.into(), ..self }
+    }
+}
+
+/// Accepts the name of a caller, approver, role or run: short, and with nothing hidden in it.
+pub fn check_name(name: &str) -> Result<String, String> {
+    let shown = crate::text::visible(name);
+    if name.is_empty() || name.len() > MAX_NAME || shown != name || name.trim() != name {
+        let shown = crate::text::clip(&shown, 40);
+        return Err(format!("`{shown}` cannot be a name; use 1 to {MAX_NAME} bytes of visible characters"));
+    }
+    Ok(name.to_owned())
+}

@@ -1,0 +1,106 @@
+//! The second half of every decision, and every other change of state.
+//!
+//! Each function here is a transition: the store's one writer runs it inside the transaction that
+//! records it, in order with all others, so it sees the true state and needs no retry. A store
+//! supplies only the log and a map of keys to text, so no rule is written once for each database.
+
+pub mod applied;
+mod commit;
+mod history;
+pub mod keys;
+mod outcome;
+
+use sayso_evidence::{Leaf, Record};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use self::{
+    commit::{Cleared, Committed, Stopped, commit},
+    history::{Inputs, RecordedDecision},
+    outcome::{Cause, settle},
+};
+use crate::Timestamp;
+
+/// The store could not be read or written. Whatever was being done is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store stayed locked by another process for 5 seconds; end the program that holds it")]
+    Locked,
+    #[error("the store's disk is full; free some space")]
+    Full,
+    #[error("too many calls are waiting for the store; send fewer at a time")]
+    Busy,
+    #[error("the store was altered outside sayso: {0}; run `sayso verify`, and restore it from a backup")]
+    Altered(String),
+    #[error("the store cannot be used: {0}")]
+    Unusable(String),
+}
+
+impl From<serde_json::Error> for StoreError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Altered(format!("an entry cannot be read ({error})"))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// One consistent view of a store.
+pub trait View {
+    /// How many records there are, which is also the next one's `seq`.
+    fn size(&self) -> Result<u64>;
+    fn record(&self, seq: u64) -> Result<Option<Record>>;
+    fn get(&self, key: &str) -> Result<Option<String>>;
+    /// The first `limit` entries whose keys start with `prefix`, in the order of their keys.
+    fn scan(&self, prefix: &str, limit: usize) -> Result<Vec<(String, String)>>;
+}
+
+/// A store inside a transaction. It reads its own writes.
+pub trait Ledger: View {
+    fn now(&self) -> Timestamp;
+    fn random(&mut self) -> u64;
+    /// Gives the leaf its `seq`, its time and its payload's digest, and returns the `seq`.
+    fn append(&mut self, leaf: Leaf, payload: Option<String>) -> Result<u64>;
+    /// `None` removes the key.
+    fn put(&mut self, key: &str, value: Option<String>);
+}
+
+crate::codes! {
+    /// The kinds of record that this version writes.
+    pub enum Kind {
+        Decision = "decision",
+        Outcome = "outcome",
+        Apply = "apply",
+        Key = "key",
+    }
+}
+
+/// Records an act of whoever administers the store.
+fn record_act(ledger: &mut dyn Ledger, kind: Kind, payload: &impl Serialize) -> Result<u64> {
+    ledger.append(leaf(kind), Some(serde_json::to_string(payload)?))
+}
+
+fn leaf(kind: Kind) -> Leaf {
+    Leaf { kind: kind.to_string(), ..Leaf::default() }
+}
+
+fn load<T: DeserializeOwned>(view: &dyn View, key: &str) -> Result<Option<T>> {
+    Ok(view.get(key)?.map(|text| serde_json::from_str(&text)).transpose()?)
+}
+
+fn load_all<T: DeserializeOwned>(view: &dyn View, prefix: &str, limit: usize) -> Result<Vec<T>> {
+    view.scan(prefix, limit)?.iter().map(|(_, text)| Ok(serde_json::from_str(text)?)).collect()
+}
+
+fn save(ledger: &mut dyn Ledger, key: &str, value: &impl Serialize) -> Result<()> {
+    ledger.put(key, Some(serde_json::to_string(value)?));
+    Ok(())
+}
+
+/// A record's leaf and payload, once the payload is seen to be the one that the leaf covers.
+fn read<T: DeserializeOwned>(view: &dyn View, seq: u64) -> Result<(Leaf, T)> {
+    let altered = || StoreError::Altered(format!("record {seq} is missing or was edited"));
+    let record = view.record(seq)?.ok_or_else(altered)?;
+    let leaf: Leaf = serde_json::from_str(&record.leaf)?;
+    let payload =
+        record.payload.filter(|payload| Some(payload.digest()) == leaf.payload).ok_or_else(altered)?;
+    Ok((leaf, serde_json::from_str(&payload.json)?))
+}

@@ -1,0 +1,37 @@
+//! The domain and every rule of sayso. No I/O, clock, randomness or async: all are handed in, so
+//! that any decision can be made again from its record.
+//!
+//! [`decide`] admits a [`Proposal`] and asks policy. [`ledger::commit`] then applies the gates over
+//! shared state and records the result, inside the store's transaction.
+
+mod applied;
+pub mod config;
+mod decide;
+mod id;
+mod identity;
+pub mod json;
+pub mod ledger;
+mod macros;
+pub mod policy;
+mod policy_tests;
+mod problem;
+mod ruling;
+mod template;
+pub mod text;
+mod time;
+pub mod tool;
+mod verdict;
+pub mod world;
+
+pub use applied::{Applied, Bundle};
+pub use decide::{Call, Decision, Offer, Proposal, ToolRef, decide};
+pub use id::ActionId;
+pub use identity::{Caller, STANDING_RUN, Source, check_name};
+pub(crate) use macros::{as_text, codes};
+pub use policy_tests::{TestReport, run_tests};
+pub use problem::{Place, Problem, Problems, Severity, SourceFile};
+pub use ruling::Ruling;
+pub use template::Template;
+pub use time::{Span, Timestamp};
+pub use verdict::{Gate, Reason, Refusal, State, Verdict};
+pub use world::World;

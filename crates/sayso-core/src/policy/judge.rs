@@ -1,0 +1,141 @@
+//! Derives allow, ask or deny from Cedar's answers.
+
+use cedar_policy_core::{ast::SlotEnv, evaluator::Evaluator};
+
+use super::{
+    Policy, Request, Rule,
+    request::{Attributes, Stage},
+    values::Misfits,
+};
+
+/// What policy says of a call.
+pub enum Judgement<'p> {
+    /// By these permits.
+    Allow(Vec<&'p Rule>),
+    /// These rules turn on whether a person approves.
+    Ask(Vec<&'p Rule>),
+    /// `resource` is the position of the first one denied.
+    Deny { resource: usize, cause: Denial<'p> },
+}
+
+pub enum Denial<'p> {
+    Forbidden(Vec<&'p Rule>),
+    /// No permit holds. These would apply, but for their conditions.
+    NoPermit(Vec<&'p Rule>),
+    /// Cedar would skip a rule that fails, and it might be the one that forbids this call.
+    Failed {
+        rule: Option<&'p Rule>,
+        error: String,
+    },
+    /// The rule reads an argument whose value Cedar cannot hold exactly.
+    Misfit {
+        rule: &'p Rule,
+        argument: String,
+    },
+}
+
+impl Policy {
+    /// One request for each resource; the strictest verdict wins.
+    pub fn judge(&self, request: &Request<'_>) -> Judgement<'_> {
+        let actions = request.subject.actions();
+        let (mut permits, mut asking) = (Vec::new(), Vec::new());
+        let candidates = |resource| self.index.find(&request.subject.scope(&actions, Some(resource)));
+        let per_resource: Vec<_> = request.resources.iter().map(|resource| candidates(resource)).collect();
+        let (context, misfits) = request.context(&self.numbered(per_resource.concat()));
+        for (at, (resource, numbers)) in request.resources.iter().zip(per_resource).enumerate() {
+            let stage = request.subject.stage(resource).map_err(|error| Denial::Failed { rule: None, error });
+            match stage.and_then(|stage| self.judge_one(&stage, &numbers, &context, &misfits)) {
+                Ok(Allowed::Outright(rules)) => permits.extend(rules),
+                Ok(Allowed::IfApproved(rules)) => asking.extend(rules),
+                Err(cause) => return Judgement::Deny { resource: at, cause },
+            }
+        }
+        match (asking.is_empty(), permits.is_empty()) {
+            (false, _) => Judgement::Ask(self.numbered(asking)),
+            (true, false) => Judgement::Allow(self.numbered(permits)),
+            (true, true) => Judgement::Deny { resource: 0, cause: Denial::NoPermit(Vec::new()) },
+        }
+    }
+
+    fn judge_one(
+        &self,
+        stage: &Stage,
+        candidates: &[usize],
+        context: &Attributes,
+        misfits: &Misfits<'_>,
+    ) -> Result<Allowed, Denial<'_>> {
+        let evaluator = stage.evaluator(context, false);
+        let unapproved = self.holding(&evaluator, candidates, misfits)?;
+        if unapproved.allows() {
+            return Ok(Allowed::Outright(unapproved.permits));
+        }
+        let approved = if candidates.iter().any(|&number| self.rules[number].reads_key("approved")) {
+            self.holding(&stage.evaluator(context, true), candidates, misfits)?
+        } else {
+            unapproved.clone()
+        };
+        if approved.allows() {
+            let needed = approved.permits.into_iter().filter(|_| unapproved.permits.is_empty());
+            return Ok(Allowed::IfApproved(needed.chain(unapproved.forbids.iter().copied()).collect()));
+        }
+        // Only what a person could not lift is the cause.
+        if !approved.forbids.is_empty() {
+            return Err(Denial::Forbidden(self.numbered(approved.forbids)));
+        }
+        let near = candidates.iter().map(|&number| &self.rules[number]);
+        Err(Denial::NoPermit(near.filter(|rule| rule.is_permit() && in_scope(&evaluator, rule)).collect()))
+    }
+
+    fn holding(
+        &self,
+        evaluator: &Evaluator<'_>,
+        candidates: &[usize],
+        misfits: &Misfits<'_>,
+    ) -> Result<Holding, Denial<'_>> {
+        let mut holding = Holding::default();
+        for &number in candidates {
+            let rule = &self.rules[number];
+            let misfit = misfits.iter().find(|path| rule.reads.iter().any(|read| read.depends_on(path)));
+            if let Some(path) = misfit.filter(|_| in_scope(evaluator, rule)) {
+                return Err(Denial::Misfit { rule, argument: path[1..].join(".") });
+            }
+            match evaluator.evaluate(&rule.cedar) {
+                Ok(true) if rule.is_permit() => holding.permits.push(number),
+                Ok(true) => holding.forbids.push(number),
+                Ok(false) => {}
+                Err(error) => return Err(Denial::Failed { rule: Some(rule), error: error.to_string() }),
+            }
+        }
+        Ok(holding)
+    }
+}
+
+enum Allowed {
+    Outright(Vec<usize>),
+    IfApproved(Vec<usize>),
+}
+
+/// The numbers of the rules that hold.
+#[derive(Clone, Default)]
+struct Holding {
+    permits: Vec<usize>,
+    forbids: Vec<usize>,
+}
+
+impl Holding {
+    fn allows(&self) -> bool {
+        self.forbids.is_empty() && !self.permits.is_empty()
+    }
+}
+
+fn in_scope(evaluator: &Evaluator<'_>, rule: &Rule) -> bool {
+    let scope = rule.cedar.template();
+    let parts = [
+        scope.principal_constraint().as_expr(),
+        scope.action_constraint().as_expr(),
+        scope.resource_constraint().as_expr(),
+    ];
+    parts
+        .iter()
+        .all(|part| evaluator.interpret(part, &SlotEnv::new()).is_ok_and(|value| value == true.into()))
+}

@@ -1,0 +1,55 @@
+//! Policy: plain Cedar, indexed by scope, failing closed.
+
+mod index;
+mod judge;
+mod names;
+mod outlook;
+mod reads;
+mod request;
+mod rule;
+mod schema;
+mod simple;
+mod spelling;
+pub(crate) mod validate;
+mod values;
+
+use self::index::Index;
+pub use self::{
+    judge::{Denial, Judgement},
+    outlook::Outlook,
+    request::{Request, Subject},
+    rule::Rule,
+    schema::schema_text,
+    simple::SimpleCase,
+};
+use crate::{Problems, SourceFile};
+
+pub struct Policy {
+    rules: Vec<Rule>,
+    index: Index,
+}
+
+impl Policy {
+    /// Checks the syntax only. [`Applied::problems`](crate::Applied::problems) holds it against the tools.
+    pub fn parse(files: &[SourceFile]) -> Result<Self, Problems> {
+        let rules = rule::parse(files)?;
+        Ok(Self { index: Index::new(&rules), rules })
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The callers that some forbid names, each once.
+    pub fn forbidden_callers(&self) -> std::collections::BTreeSet<&str> {
+        let forbids = self.rules.iter().filter(|rule| !rule.is_permit());
+        forbids.flat_map(|rule| spelling::entities_in(rule, &names::CALLER)).map(|(name, _)| name).collect()
+    }
+
+    /// The rules with these numbers, in the order written, each once.
+    fn numbered(&self, mut numbers: Vec<usize>) -> Vec<&Rule> {
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers.into_iter().map(|number| &self.rules[number]).collect()
+    }
+}

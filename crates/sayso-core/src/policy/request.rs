@@ -1,0 +1,121 @@
+//! A call, as the entities and context that Cedar evaluates.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cedar_policy_core::{
+    ast::{self, Context, Entity, EntityType, EntityUID, EntityUIDEntry, Value},
+    entities::{Entities, NoEntitiesSchema, TCComputation},
+    evaluator::Evaluator,
+    extensions::Extensions,
+};
+
+use super::{
+    Rule,
+    index::Scope,
+    names::{self, uid},
+    values::{self, Misfits},
+};
+use crate::{Source, Timestamp, tool::Tool};
+
+/// Who would call what: all that is known before there is a call.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub caller: &'a str,
+    pub roles: &'a [String],
+    pub source: Source,
+    pub tool: &'a Tool,
+}
+
+/// Everything that Cedar reads. All of it is in the decision's record.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub subject: Subject<'a>,
+    pub resources: &'a [String],
+    pub args: &'a serde_json::Value,
+    pub environment: &'a str,
+    pub now: Timestamp,
+}
+
+impl<'a> Subject<'a> {
+    /// The action, then its groups.
+    pub(super) fn actions(&self) -> [&'a str; 3] {
+        [self.tool.name(), self.tool.server(), self.tool.effect().as_str()]
+    }
+
+    pub(super) fn scope(&self, actions: &'a [&'a str], resource: Option<&'a str>) -> Scope<'a> {
+        Scope { actions, any_action: true, principal: self.caller, roles: self.roles, resource }
+    }
+
+    pub(super) fn stage(&self, resource: &str) -> Result<Stage, String> {
+        let [action, groups @ ..] = self.actions();
+        let roles = self.roles.iter().map(|role| uid(&names::ROLE, role));
+        let principal = entity(&names::CALLER, self.caller, Some(("source", self.source.as_str())), roles);
+        let action = entity(&names::ACTION, action, None, groups.map(|group| uid(&names::ACTION, group)));
+        Stage::new([principal, action, entity(&names::RESOURCE, resource, Some(("id", resource)), [])])
+    }
+}
+
+impl<'a> Request<'a> {
+    /// The parts of the context that `rules` can read, less `approved`.
+    pub(super) fn context(&self, rules: &[&Rule]) -> (Attributes, Misfits<'a>) {
+        let (mut context, mut misfits) = (Attributes::new(), Misfits::new());
+        let is_read = |key: &str| rules.iter().any(|rule| rule.reads_key(key));
+        if is_read("args") {
+            let reads = || rules.iter().flat_map(|rule| &rule.reads).filter(|read| read.touches("args"));
+            let wanted = |name: &str| reads().any(|read| read.path.get(1).is_none_or(|read| read == name));
+            context.insert("args", values::args(self.subject.tool.args(), self.args, wanted, &mut misfits));
+        }
+        if is_read("now") {
+            // Left out, it makes the rules that read it fail, which denies.
+            context.extend(values::datetime(self.now).map(|now| ("now", now)));
+        }
+        context.insert("environment", self.environment.into());
+        context.insert("count", (self.resources.len() as i64).into());
+        (context, misfits)
+    }
+}
+
+pub(super) type Attributes = BTreeMap<&'static str, Value>;
+
+/// The entities of one request: principal, action and resource first.
+pub(super) struct Stage {
+    uids: Vec<Arc<EntityUID>>,
+    entities: Entities,
+}
+
+impl Stage {
+    fn new<const N: usize>(entities: [Entity; N]) -> Result<Self, String> {
+        let uids = entities.iter().map(|entity| Arc::new(entity.uid().clone())).collect();
+        // No group has a parent, so there is no closure to compute.
+        let closure = TCComputation::AssumeAlreadyComputed;
+        let entities =
+            Entities::from_entities(entities, None::<&NoEntitiesSchema>, closure, Extensions::none());
+        Ok(Self { uids, entities: entities.map_err(|error| error.to_string())? })
+    }
+
+    pub fn evaluator(&self, context: &Attributes, approved: bool) -> Evaluator<'_> {
+        let context = context.iter().map(|(key, value)| ((*key).into(), value.clone()));
+        let context =
+            Context::Value(Arc::new(context.chain([("approved".into(), approved.into())]).collect()));
+        let [principal, action, resource] =
+            [0, 1, 2].map(|at| EntityUIDEntry::Known { euid: self.uids[at].clone(), loc: None });
+        let request = ast::Request::new_unchecked(principal, action, resource, Some(context));
+        Evaluator::new(request, &self.entities, Extensions::all_available())
+    }
+}
+
+fn entity(
+    kind: &EntityType,
+    id: &str,
+    attribute: Option<(&str, &str)>,
+    parents: impl IntoIterator<Item = EntityUID>,
+) -> Entity {
+    let attribute = attribute.map(|(name, value)| (name.into(), Value::from(value).into()));
+    Entity::new_with_attr_partial_value(
+        uid(kind, id),
+        attribute,
+        [].into(),
+        parents.into_iter().collect(),
+        [],
+    )
+}

@@ -1,0 +1,101 @@
+//! JSON as Cedar values. They are built directly, so that a key such as `__entity` stays data.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cedar_policy_core::{
+    ast::{Name, PartialValue, Value},
+    extensions::Extensions,
+};
+use serde_json::Value as Json;
+
+use super::names;
+use crate::{
+    Timestamp,
+    tool::{Fields, Shape, types},
+};
+
+/// The paths, from `context`, of values that Cedar cannot hold as they are.
+pub(super) type Misfits<'a> = Vec<Vec<&'a str>>;
+
+/// The arguments for which `wanted` holds, as `context.args`.
+pub(super) fn args<'a>(
+    fields: &Fields,
+    args: &'a Json,
+    wanted: impl Fn(&str) -> bool,
+    misfits: &mut Misfits<'a>,
+) -> Value {
+    record(fields, args, &wanted, &mut vec!["args"], misfits)
+}
+
+pub(super) fn datetime(time: Timestamp) -> Option<Value> {
+    construct(&names::DATETIME, time.to_string())
+}
+
+fn record<'a>(
+    fields: &Fields,
+    object: &'a Json,
+    wanted: &dyn Fn(&str) -> bool,
+    path: &mut Vec<&'a str>,
+    misfits: &mut Misfits<'a>,
+) -> Value {
+    let mut attributes = BTreeMap::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        let field = fields.known.get(name);
+        if value.is_null() || !wanted(name) || field.is_some_and(|field| field.secret) {
+            continue;
+        }
+        path.push(name);
+        let converted = match field.map(|field| &field.shape) {
+            Some(Shape::Record(inner)) if value.is_object() => {
+                Some(record(inner, value, &|_| true, path, misfits))
+            }
+            Some(shape) => whole(shape, value),
+            None => None,
+        };
+        // The stand-in answers `has`. A rule that could look closer is never evaluated.
+        let stand_in = || {
+            misfits.push(path.clone());
+            Value::empty_record(None)
+        };
+        attributes.insert(name.into(), converted.unwrap_or_else(stand_in));
+        path.pop();
+    }
+    Value::record_arc(Arc::new(attributes), None)
+}
+
+/// The value, if every part of it fits.
+fn whole(shape: &Shape, value: &Json) -> Option<Value> {
+    match (shape, value) {
+        (Shape::Declared(kind, _), _) => whole(&shape.seen(), &types::view(*kind, value)),
+        (Shape::String, Json::String(text)) => Some(text.as_str().into()),
+        (Shape::Bool, Json::Bool(flag)) => Some((*flag).into()),
+        (Shape::Long, Json::Number(number)) => {
+            let spelt_otherwise =
+                || types::exact(number.as_str()).filter(|it| it.is_integer())?.try_into().ok();
+            number.as_i64().or_else(spelt_otherwise).map(Value::from)
+        }
+        (Shape::Decimal, Json::Number(number)) => {
+            let number = types::exact(number.as_str()).filter(|number| number.scale() <= 4)?;
+            construct(&names::DECIMAL, format!("{number}{}", if number.is_integer() { ".0" } else { "" }))
+        }
+        (Shape::Set(item), Json::Array(items)) => {
+            let items = items.iter().filter(|value| !value.is_null()).map(|value| whole(item, value));
+            Some(Value::set(items.collect::<Option<Vec<_>>>()?, None))
+        }
+        (Shape::Set(item), one) => Some(Value::set([whole(item, one)?], None)),
+        (Shape::Record(fields), Json::Object(_)) => {
+            let mut misfits = Vec::new();
+            Some(record(fields, value, &|_| true, &mut Vec::new(), &mut misfits))
+                .filter(|_| misfits.is_empty())
+        }
+        _ => None,
+    }
+}
+
+fn construct(function: &Name, text: String) -> Option<Value> {
+    let function = Extensions::all_available().func(function).ok()?;
+    match function.call(&[text.into()]).ok()? {
+        PartialValue::Value(value) => Some(value),
+        PartialValue::Residual(_) => None,
+    }
+}

@@ -1,0 +1,112 @@
+//! A policy's tests: calls, and the verdicts that they should get.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+
+use crate::{
+    Applied, Caller, Gate, Offer, Problem, Proposal, Reason, Source, SourceFile, Timestamp, Verdict, World,
+    config::toml_file, decide, text::quoted,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TestFile {
+    #[serde(default)]
+    test: Vec<Test>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Test {
+    name: Option<String>,
+    caller: String,
+    source: Option<Source>,
+    tool: String,
+    #[serde(default)]
+    args: toml::Table,
+    now: Option<toml::Value>,
+    expect: Spanned<Verdict>,
+    /// A rule that must be among those that decide.
+    rule: Option<String>,
+    /// Needed to expect a denial at admission, so that a typo in a test cannot pass for one.
+    reason: Option<Reason>,
+}
+
+#[derive(Debug, Default)]
+pub struct TestReport {
+    pub passed: usize,
+    /// Failures, and warnings for tests that could not be run.
+    pub problems: Vec<Problem>,
+}
+
+/// Decides each call as a gateway would. Nothing is recorded or run.
+pub fn run_tests(
+    applied: &Arc<Applied>,
+    file: &SourceFile,
+    world: &dyn World,
+    now: Timestamp,
+) -> Result<TestReport, Problem> {
+    let mut report = TestReport::default();
+    for test in toml_file::parse::<TestFile>(file)?.test {
+        let place = file.place(test.expect.span());
+        let name = test.name.as_ref().unwrap_or(&test.tool);
+        if applied.is_unreached(&test.tool) {
+            let message = format!("the test `{name}` was not run, because its server could not be reached");
+            report.problems.push(Problem::warning(message).at(place));
+            continue;
+        }
+        match test.run(applied, world, now) {
+            Ok(()) => report.passed += 1,
+            Err(mut problem) => {
+                problem.message = format!("the test `{name}` failed: {}", problem.message);
+                report.problems.push(problem.at(place));
+            }
+        }
+    }
+    Ok(report)
+}
+
+impl Test {
+    fn run(&self, applied: &Arc<Applied>, world: &dyn World, now: Timestamp) -> Result<(), Problem> {
+        let now = match self.now.as_ref().map(json_of) {
+            Some(time) => time.as_str().unwrap_or_default().parse().map_err(Problem::error)?,
+            None => now,
+        };
+        let caller = Caller { source: self.source.unwrap_or(Source::Local), ..Caller::local(&self.caller) };
+        let args = self.args.iter().map(|(name, value)| (name.clone(), json_of(value))).collect();
+        let decision =
+            decide(applied, &caller, &Proposal::new(&self.tool, args), Offer::AsApplied, world, now);
+        let (ruling, expected) = (decision.ruling(), *self.expect.get_ref());
+        let by = if ruling.rules.is_empty() { ruling.reason.to_string() } else { quoted(&ruling.rules) };
+        let wanted = match (&self.rule, self.reason) {
+            _ if ruling.verdict != expected => expected.to_string(),
+            (Some(rule), _) if !ruling.rules.contains(rule) => format!("{expected} by `{rule}`"),
+            (_, Some(reason)) if reason != ruling.reason => format!("{expected} for {reason}"),
+            (_, None) if ruling.gate() == Gate::Admission => {
+                let help =
+                    format!("{} If that is the point of the test, add reason = \"{by}\"", ruling.message);
+                return Err(Problem::error("the call never reached the policy").help(help));
+            }
+            _ => return Ok(()),
+        };
+        let problem = Problem::error(format!("expected {wanted}, but got {} ({by})", ruling.verdict));
+        Err(Problem { help: Some(ruling.message.clone()).filter(|message| !message.is_empty()), ..problem })
+    }
+}
+
+fn json_of(value: &toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.as_str().into(),
+        toml::Value::Integer(number) => (*number).into(),
+        toml::Value::Float(number) => (*number).into(),
+        toml::Value::Boolean(flag) => (*flag).into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.iter().map(json_of).collect(),
+        toml::Value::Table(table) => {
+            Value::Object(table.iter().map(|(key, value)| (key.clone(), json_of(value))).collect())
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A verdict, with its grounds and the words that the caller is told.
+
+use crate::{
+    Gate, Reason, Refusal, Verdict,
+    policy::{Denial, Judgement, Request, Rule},
+    text::{clip, quoted},
+};
+
+/// A denial names this many rules at most, so that it stays short.
+const MAX_NAMED: usize = 3;
+const STOP: &str = "Do not retry it or try to reach the same end another way.";
+const TELL_USER: &str = "Choose another approach, or tell the user, who can change the policy.";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ruling {
+    pub verdict: Verdict,
+    pub reason: Reason,
+    /// The ids of the rules that decided.
+    pub rules: Vec<String>,
+    /// For the caller: why, and what it can do instead. Empty for an allow. It quotes no value that
+    /// sayso looked up, such as where a link leads.
+    pub message: String,
+    /// For people only.
+    pub detail: Option<String>,
+}
+
+impl Ruling {
+    pub fn gate(&self) -> Gate {
+        self.reason.gate()
+    }
+
+    pub(crate) fn new(verdict: Verdict, reason: Reason, message: String) -> Self {
+        Self { verdict, reason, rules: Vec::new(), message, detail: None }
+    }
+
+    fn by(self, rules: &[&Rule]) -> Self {
+        Self { rules: rules.iter().map(|rule| rule.id().to_owned()).collect(), ..self }
+    }
+
+    pub(crate) fn of_refusal(refusal: Refusal) -> Self {
+        let advice = match refusal.reason {
+            Reason::InvalidArguments => " Correct the arguments and call again.",
+            _ => "",
+        };
+        let message = format!(
+            "Denied: {}{}{advice}",
+            refusal.message,
+            if refusal.message.ends_with('?') { "" } else { "." }
+        );
+        Self::new(Verdict::Deny, refusal.reason, message)
+    }
+
+    pub(crate) fn of_judgement(judgement: Judgement<'_>, request: &Request<'_>) -> Self {
+        match judgement {
+            Judgement::Allow(rules) => Self::new(Verdict::Allow, Reason::Permitted, String::new()).by(&rules),
+            Judgement::Ask(rules) => {
+                let message =
+                    format!("This call needs a person's approval, by {}.{}", named(&rules), reasons(&rules));
+                Self::new(Verdict::Ask, Reason::ApprovalMissing, message).by(&rules)
+            }
+            Judgement::Deny { resource, cause } => {
+                let mut ruling = Self::of_denial(cause, request);
+                if let count @ 2.. = request.resources.len() {
+                    ruling.message +=
+                        &format!(" The call acts on {count} things, and number {} was denied.", resource + 1);
+                    let subject = format!("denied on `{}`", clip(&request.resources[resource], 500));
+                    ruling.detail =
+                        Some(ruling.detail.map_or(subject.clone(), |detail| format!("{subject}: {detail}")));
+                }
+                ruling
+            }
+        }
+    }
+
+    fn of_denial(cause: Denial<'_>, request: &Request<'_>) -> Self {
+        let deny = |reason, message| Self::new(Verdict::Deny, reason, message);
+        match cause {
+            Denial::Forbidden(rules) => {
+                let advice = instead(&rules).map_or(format!("{STOP} {TELL_USER}"), str::to_owned);
+                deny(Reason::Forbidden, format!("Denied by {}.{} {advice}", named(&rules), reasons(&rules)))
+                    .by(&rules)
+            }
+            Denial::NoPermit(near) if near.is_empty() => {
+                let tool = request.subject.tool.name();
+                deny(
+                    Reason::NoMatchingRule,
+                    format!("Denied: no rule permits this call to `{tool}`. {STOP} {TELL_USER}"),
+                )
+            }
+            Denial::NoPermit(near) => {
+                let (advice, near, why) = (instead(&near).unwrap_or(TELL_USER), named(&near), reasons(&near));
+                deny(
+                    Reason::NoMatchingRule,
+                    format!(
+                        "Denied: no rule permits this call. It does not meet the conditions of {near}.{why} {advice}"
+                    ),
+                )
+            }
+            Denial::Failed { rule, error } => {
+                let rules = Vec::from_iter(rule);
+                let message = format!(
+                    "Denied: {} could not be evaluated for this call. Tell the user, who can fix the policy.",
+                    named(&rules)
+                );
+                Self {
+                    detail: Some(clip(&error, 500).into_owned()),
+                    ..deny(Reason::RuleFailed, message).by(&rules)
+                }
+            }
+            Denial::Misfit { rule, argument } => {
+                let message = format!(
+                    "Denied: {} cannot compare the argument `{}` exactly. Give a value of its declared type; a number may have up to 4 decimal places and must fit in 64 bits.",
+                    named(&[rule]),
+                    clip(&argument, 80),
+                );
+                deny(Reason::ValueDoesNotFit, message).by(&[rule])
+            }
+        }
+    }
+}
+
+fn named(rules: &[&Rule]) -> String {
+    let ids = quoted(rules.iter().take(MAX_NAMED).map(|rule| rule.id()));
+    match rules.len() {
+        0 => "the policy".to_owned(),
+        1 => format!("the rule {ids}"),
+        2..=MAX_NAMED => format!("the rules {ids}"),
+        more => format!("the rules {ids} and {} more", more - MAX_NAMED),
+    }
+}
+
+fn reasons(rules: &[&Rule]) -> String {
+    let sentence =
+        |reason: &str| format!(" {reason}{}", if reason.ends_with(['.', '!', '?']) { "" } else { "." });
+    rules.iter().take(MAX_NAMED).filter_map(|rule| rule.reason()).map(sentence).collect()
+}
+
+fn instead<'a>(rules: &[&'a Rule]) -> Option<&'a str> {
+    rules.iter().find_map(|rule| rule.instead())
+}

@@ -1,0 +1,115 @@
+//! Holds the `[tools]` tables against the tools that the servers really have.
+
+use super::{Field, Fields, Shape, Tool};
+use crate::{
+    Applied, Problem, SourceFile, Template,
+    config::{ArgType, ToolConfig, covers, toml_file::locate},
+};
+
+/// `file` is the config's text, if at hand, to give each problem its line.
+pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> Vec<Problem> {
+    let mut found = Vec::new();
+    let mut report =
+        |path: &[&str], problem: Problem| found.push(problem.at(file.and_then(|it| locate(it, path))));
+    for (pattern, table) in &applied.config().tools {
+        let covered =
+            |tool: &&Tool| tool.name == *pattern || !tool.is_built_in && covers(pattern, &tool.name);
+        let tools: Vec<&Tool> = applied.tools().map(|tool| &**tool).filter(covered).collect();
+        let server = pattern.split_once('.').map_or("*", |(server, _)| server);
+        if applied.unreached().any(|name| covers(server, name)) {
+            continue;
+        }
+        if tools.is_empty() {
+            let problem = Problem::error(format!("no tool matches `{pattern}`"));
+            report(&["tools", pattern], problem.suggest(pattern, applied.tools().map(|tool| tool.name())));
+        } else if let Some((name, problem)) = unknown_argument(table, &tools) {
+            report(&["tools", pattern, "args", name], problem);
+        }
+    }
+    for tool in applied.tools() {
+        let tables = applied.config().tables_for(&tool.name);
+        let setter = |sets: fn(&ToolConfig) -> bool| {
+            tables.iter().rfind(|(_, table)| sets(table)).map_or("", |it| it.0)
+        };
+        for template in tool.config.resource.iter().flat_map(|templates| &templates.0) {
+            if let Err(problem) = tool.check_holes(template) {
+                report(&["tools", setter(|table| table.resource.is_some()), "resource"], problem);
+            }
+        }
+        if let Some(Err(problem)) =
+            tool.config.environment.as_ref().map(|template| tool.check_environment(template))
+        {
+            report(&["tools", setter(|table| table.environment.is_some()), "environment"], problem);
+        }
+        if let Err(cause) = tool.validator() {
+            let message = format!("`{}` cannot be called, because its schema is invalid: {cause}", tool.name);
+            report(&[], Problem::warning(message).help("this is a fault in its server"));
+        }
+    }
+    found
+}
+
+/// A pattern may declare an argument that only some of its tools have, but not one that none has.
+fn unknown_argument<'a>(table: &'a ToolConfig, tools: &[&Tool]) -> Option<(&'a str, Problem)> {
+    let (name, _) = table.args.iter().find(|(name, arg)| {
+        !tools.iter().any(|tool| tool.args.clone().declare(&tool.args.split_path(name), arg))
+    })?;
+    let problem = match tools {
+        [tool] => format!("`{}` has no argument `{name}`", tool.name),
+        _ => format!("none of these tools has an argument `{name}`"),
+    };
+    Some((name, Problem::error(problem).suggest(name, tools.iter().flat_map(|tool| tool.args.known.keys()))))
+}
+
+impl Tool {
+    /// Whether its resources are whole `path` arguments, and so always absolute.
+    pub fn acts_on_paths(&self) -> bool {
+        let is_path = |template: &Template| {
+            let field = template.whole().and_then(|path| self.hole(&self.args, path).ok());
+            field.is_some_and(|field| matches!(field.shape.item(), Shape::Declared(ArgType::Path, _)))
+        };
+        self.config.resource.as_ref().is_some_and(|templates| templates.0.iter().all(is_path))
+    }
+
+    /// The field that each hole names.
+    pub(crate) fn check_holes(&self, template: &Template) -> Result<Vec<Field>, Problem> {
+        template.holes().map(|path| self.hole(&self.args, path)).collect()
+    }
+
+    fn hole(&self, fields: &Fields, path: &[String]) -> Result<Field, Problem> {
+        let (name, rest) = path.split_first().ok_or_else(|| Problem::error("a hole is empty"))?;
+        let field = fields.known.get(name).ok_or_else(|| {
+            let problem =
+                Problem::error(format!("`{}` has no argument `{name}` to fill this template", self.name));
+            match fields.known.len() {
+                0 => problem.help(format!("give [tools.\"{}\"] a template of its own", self.name)),
+                _ => problem.suggest(name, fields.known.keys()),
+            }
+        })?;
+        match (field.shape.item(), field.shape.item().seen().as_ref(), rest) {
+            _ if field.secret => {
+                Err(Problem::error(format!("`{name}` is secret, so no template may use it")))
+            }
+            (_, Shape::Record(inner), [_, ..]) => self.hole(inner, rest),
+            (Shape::Record(inner), _, []) => {
+                Err(Problem::error(format!("`{name}` is an object; name one of its fields"))
+                    .suggest("", inner.known.keys()))
+            }
+            (_, _, []) => Ok(field.clone()),
+            (_, _, [part, ..]) => Err(Problem::error(format!("`{name}` has no field `{part}`"))
+                .help("declare the argument's `type`, such as \"url\" or \"email\"")),
+        }
+    }
+
+    /// Otherwise the model could make up an environment that no rule mentions.
+    fn check_environment(&self, template: &Template) -> Result<(), Problem> {
+        if self.check_holes(template)?.iter().all(|field| field.is_enum) {
+            return Ok(());
+        }
+        Err(Problem::error(format!(
+            "the environment of `{}` can come only from an argument with an `enum`",
+            self.name
+        ))
+        .help("give the argument an enum in the tool's schema, or set a fixed environment"))
+    }
+}

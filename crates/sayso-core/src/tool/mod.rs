@@ -1,0 +1,165 @@
+//! A tool as sayso governs it: the server's definition joined with the user's config.
+
+mod admit;
+mod check;
+mod definition;
+mod json_schema;
+mod shape;
+pub(crate) mod types;
+
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+pub(crate) use self::check::config_problems;
+pub use self::{
+    admit::{Admitted, MAX_RESOURCES},
+    definition::{Definitions, GET_PROMPT, READ_RESOURCE, ServerDefinition, same_schema},
+    shape::{Field, Fields, Shape},
+    types::Site,
+};
+use crate::{
+    Span,
+    config::{Config, Effect, Mode, ServerConfig, ToolConfig},
+};
+
+const DEFAULT_TIMEOUT: Span = Span::seconds(300);
+
+pub struct Tool {
+    /// `server.tool`
+    name: String,
+    server_len: usize,
+    definition: Value,
+    config: ToolConfig,
+    args: Fields,
+    /// The server's or the config's, for a tool with no template of its own.
+    environment: String,
+    mode: Mode,
+    is_built_in: bool,
+    /// Compiled on first use, so that start-up does not pay for tools that are never called.
+    validator: OnceLock<Result<jsonschema::Validator, String>>,
+}
+
+impl Tool {
+    /// All the tools of one server.
+    pub(crate) fn all_of(config: &Config, server: &str, definition: &ServerDefinition) -> Vec<Self> {
+        let Some(settings) = config.servers.get(server) else { return Vec::new() };
+        let new = |name: &str, definition, defaults| {
+            Self::new(config, (server, settings), name, definition, defaults)
+        };
+        let listed =
+            definition.tools.iter().filter(|(name, _)| ![READ_RESOURCE, GET_PROMPT].contains(&name.as_str()));
+        let listed = listed.map(|(name, tool)| new(name, tool.clone(), None));
+        listed
+            .chain(definition.built_in().into_iter().map(|(name, tool, table)| new(name, tool, Some(table))))
+            .collect()
+    }
+
+    fn new(
+        config: &Config,
+        (server, settings): (&str, &ServerConfig),
+        name: &str,
+        definition: Value,
+        built_in: Option<ToolConfig>,
+    ) -> Self {
+        let name = format!("{server}.{name}");
+        let is_built_in = built_in.is_some();
+        let mut merged = built_in.unwrap_or_default();
+        // A pattern is written with the server's own tools in mind.
+        for (_, table) in
+            config.tables_for(&name).into_iter().filter(|(pattern, _)| !is_built_in || *pattern == name)
+        {
+            merged.overlay(table);
+        }
+        merged.timeout = merged.timeout.or(settings.timeout);
+        let mut args = Fields::of_schema(&definition["inputSchema"]);
+        for (path, arg) in &merged.args {
+            args.declare(&args.split_path(path), arg);
+        }
+        Self {
+            server_len: server.len(),
+            environment: settings
+                .environment
+                .as_ref()
+                .or(config.environment.as_ref())
+                .map_or("default", |it| it)
+                .into(),
+            mode: settings.mode.unwrap_or(Mode::Enforce),
+            config: merged,
+            validator: OnceLock::new(),
+            name,
+            definition,
+            args,
+            is_built_in,
+        }
+    }
+
+    /// `server.tool`: its name in policy, config, API and log.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn server(&self) -> &str {
+        &self.name[..self.server_len]
+    }
+
+    /// Its name on its server.
+    pub fn own_name(&self) -> &str {
+        &self.name[self.server_len + 1..]
+    }
+
+    /// The applied entry of `tools/list`.
+    pub fn definition(&self) -> &Value {
+        &self.definition
+    }
+
+    /// Every table that covers it, merged.
+    pub fn config(&self) -> &ToolConfig {
+        &self.config
+    }
+
+    pub fn args(&self) -> &Fields {
+        &self.args
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.config.effect.unwrap_or(Effect::Write)
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// How long its server may stay silent on a call.
+    pub fn timeout(&self) -> Span {
+        self.config.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// Whether it stands for `resources/read` or `prompts/get`, and so is in no tool list.
+    pub fn is_built_in(&self) -> bool {
+        self.is_built_in
+    }
+
+    /// Its environment, if that is the same for every call and every process.
+    pub(crate) fn fixed_environment(&self) -> Option<&str> {
+        Some(self.environment.as_str())
+            .filter(|name| self.config.environment.is_none() && !name.contains("${"))
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator, &str> {
+        let compile = || match &self.definition["inputSchema"] {
+            Value::Null => jsonschema::validator_for(&Value::Bool(true)),
+            schema => jsonschema::options().should_validate_formats(false).build(schema),
+        };
+        self.validator
+            .get_or_init(|| compile().map_err(|error| error.to_string()))
+            .as_ref()
+            .map_err(String::as_str)
+    }
+}
+
+impl std::fmt::Debug for Tool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}

@@ -1,0 +1,73 @@
+//! Reading a request's body within the limits, and making responses.
+
+use std::{convert::Infallible, time::Duration};
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{self, Body as _, Incoming};
+use sayso_core::json;
+use tokio::{sync::mpsc, time::timeout};
+
+use crate::{
+    gateway::Out,
+    wire::{
+        framing::{Bounded, Frame},
+        headers,
+    },
+};
+
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// None if it does not arrive whole and in time. An oversized one is read and not kept, so that the
+/// client gets its refusal rather than a broken connection.
+pub(crate) async fn read_frame(mut upload: Incoming) -> Option<Frame> {
+    let announced_fits = upload.size_hint().lower() <= json::MAX_BYTES as u64;
+    let mut whole = if announced_fits { Bounded::new(json::MAX_BYTES) } else { Bounded::oversized() };
+    let read = async {
+        while let Some(piece) = upload.frame().await {
+            whole.push(piece.ok()?.data_ref().map_or(&[], |data| data));
+        }
+        Some(whole.take())
+    };
+    timeout(UPLOAD_TIMEOUT, read).await.ok().flatten()
+}
+
+pub fn empty(status: StatusCode) -> Response<Body> {
+    let mut response = Response::new(Either::Left(Full::default()));
+    *response.status_mut() = status;
+    response
+}
+
+pub fn json(status: StatusCode, json: String) -> Response<Body> {
+    let mut response = empty(status).map(|_| Either::Left(Full::from(json)));
+    response.headers_mut().insert(header::CONTENT_TYPE, headers::JSON);
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+/// Server-sent events, up to the request's answer or the last sender.
+pub(super) fn events(first: Option<Out>, outbox: mpsc::Receiver<Out>) -> Response<Body> {
+    let events = stream::unfold(Some((first, outbox)), |state| async {
+        let (first, mut outbox) = state?;
+        let next = if first.is_some() { Ok(first) } else { timeout(KEEP_ALIVE, outbox.recv()).await };
+        let (text, goes_on) = match next {
+            Ok(out) => {
+                out.map(|out| (["event: message\ndata: ", &out.json, "\n\n"].concat(), out.ends.is_none()))?
+            }
+            Err(_) => (":\n\n".to_owned(), true),
+        };
+        Some((Ok(body::Frame::data(Bytes::from(text))), goes_on.then_some((None, outbox))))
+    });
+    let mut response = Response::new(Either::Right(StreamBody::new(events).boxed_unsync()));
+    response.headers_mut().insert(header::CONTENT_TYPE, headers::EVENT_STREAM);
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+}

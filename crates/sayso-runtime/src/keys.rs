@@ -1,0 +1,58 @@
+//! Making tokens, and telling who holds one.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use sayso_core::ledger::{
+    Result,
+    keys::{self, Key, KeyKind},
+};
+use sayso_store::Durability;
+
+use crate::{Caller, Runtime};
+
+/// Lets a secret scanner know a token when it sees one.
+const TOKEN_PREFIX: &str = "sayso_";
+
+impl Runtime {
+    /// Returns the new key and its token, which is stored nowhere.
+    pub async fn add_key(&self, kind: KeyKind, name: &str, by: &str) -> Result<(Key, String)> {
+        let secret = [self.store().ambient().random(), self.store().ambient().random()];
+        let token = format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(secret.as_flattened()));
+        let (digest, name, by) = (keys::digest(&token), name.to_owned(), by.to_owned());
+        let written =
+            self.store().write(Durability::Synced, move |ledger| keys::add(ledger, kind, name, digest, &by));
+        Ok((written.await?.value, token))
+    }
+
+    /// Revokes the live keys with this id or name, and returns them.
+    pub async fn revoke_keys(&self, id_or_name: &str, by: &str) -> Result<Vec<Key>> {
+        let (wanted, by) = (id_or_name.to_owned(), by.to_owned());
+        Ok(self
+            .store()
+            .write(Durability::Synced, move |ledger| keys::revoke(ledger, &wanted, &by))
+            .await?
+            .value)
+    }
+
+    /// The key that a token belongs to. It may have been revoked since it was last seen: the writer
+    /// checks that for every decision, and anything else must ask [`is_live`](Self::is_live).
+    pub async fn identify(&self, token: &str) -> Result<Option<Key>> {
+        let digest = keys::digest(token);
+        let known = self.0.known_keys.lock().get(&digest).cloned();
+        if known.is_some() { Ok(known) } else { self.look_up(digest).await }
+    }
+
+    /// False once the key that identified this caller is revoked.
+    pub async fn is_live(&self, caller: &Caller) -> Result<bool> {
+        let Some(digest) = caller.key else { return Ok(true) };
+        Ok(self.look_up(digest).await?.is_some())
+    }
+
+    async fn look_up(&self, digest: sayso_evidence::Hash) -> Result<Option<Key>> {
+        let key = self.store().read(|tables| keys::live(tables, &digest)).await?;
+        match &key {
+            Some(key) => self.0.known_keys.lock().insert(digest, key.clone()),
+            None => self.0.known_keys.lock().remove(&digest),
+        };
+        Ok(key)
+    }
+}

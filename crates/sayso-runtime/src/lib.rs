@@ -1,0 +1,53 @@
+//! The pipeline that every door leads to, and the library that a Rust program embeds.
+//!
+//! ```
+//! use sayso_runtime::{Caller, Executor, Outcome, Permit, Proposal, Reply, Runtime, core};
+//! use serde_json::json;
+//!
+//! struct Bank;
+//!
+//! impl Executor for Bank {
+//!     async fn execute(&mut self, permit: Permit) -> Outcome {
+//!         Outcome::answered(&json!({ "refunded": permit.call().args()["cents"] }))
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let config = "policy = 'policy.cedar'\n[servers.pay]\ncommand = 'unused'";
+//! let policy = r#"permit (principal, action == Action::"pay.refund", resource) when { context.args.cents <= 500 };"#;
+//! let schema = json!({ "type": "object", "properties": { "cents": { "type": "integer" } }, "required": ["cents"] });
+//! let tools = [("refund".to_owned(), json!({ "name": "refund", "inputSchema": schema }))].into();
+//! let bundle = core::Bundle {
+//!     root: folder.path().into(),
+//!     config: core::config::Config::parse(&core::SourceFile::new("sayso.toml", config))?,
+//!     policy: vec![core::SourceFile::new("policy.cedar", policy)],
+//!     servers: [("pay".to_owned(), core::tool::ServerDefinition { tools, ..Default::default() })].into(),
+//! };
+//!
+//! let runtime = Runtime::open(&folder.path().join("store.db")).await?;
+//! runtime.apply(runtime.applied().version(), bundle, "the example").await?;
+//!
+//! let refund = |cents: u32| Proposal::new("pay.refund", [("cents".to_owned(), cents.into())].into_iter().collect());
+//! let caller = Caller::local("support");
+//! assert!(matches!(runtime.call(&caller, &refund(500), &mut Bank).await?, Reply::Ran(_)));
+//! assert!(matches!(runtime.call(&caller, &refund(501), &mut Bank).await?, Reply::Stopped(_)));
+//! # Ok(())
+//! # }
+//! ```
+
+mod executor;
+mod keys;
+mod machine;
+mod permit;
+mod pipeline;
+mod runtime;
+
+pub use executor::{Executor, Outcome};
+pub use machine::Machine;
+pub use permit::Permit;
+pub use pipeline::{Ran, Reply};
+pub use runtime::{ApplyError, Runtime};
+pub use sayso_core as core;
+pub use sayso_core::{Caller, Proposal, ledger::StoreError};

@@ -1,0 +1,195 @@
+//! The store's contract, in SQL.
+
+use std::{
+    ops::ControlFlow,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use rusqlite::{OptionalExtension, Params, params};
+use sayso_core::ledger::{Result, StoreError, View};
+use sayso_evidence::{Hash, Payload, Record};
+
+use super::fault;
+use crate::{Changes, Connection, Durability, Seal, Tables};
+
+pub(super) struct Sqlite {
+    database: rusqlite::Connection,
+    path: PathBuf,
+    inode: Option<u64>,
+    durability: Option<Durability>,
+    /// SQLite changes it whenever another connection commits.
+    data_version: Option<i64>,
+}
+
+impl Sqlite {
+    pub fn new(database: rusqlite::Connection, path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Self { database, inode: inode(&path), path, durability: None, data_version: None }
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.database
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(params))
+            .map(drop)
+            .map_err(fault)
+    }
+
+    fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        self.database
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.query_row(params, read).optional())
+            .map_err(fault)
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        self.database
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.query_map(params, read)?.collect())
+            .map_err(fault)
+    }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| metadata.ino())
+}
+
+/// From the columns `leaf, salt, payload, peak`.
+fn record<'a>(row: &'a rusqlite::Row<'_>) -> rusqlite::Result<Record<&'a str>> {
+    let payload = row.get_ref(2)?.as_str_or_null()?.map(|json| row.get(1).map(|salt| Payload { salt, json }));
+    Ok(Record { leaf: row.get_ref(0)?.as_str()?, payload: payload.transpose()?, peak: Hash(row.get(3)?) })
+}
+
+fn owned_record(row: &rusqlite::Row<'_>) -> rusqlite::Result<Record> {
+    record(row).map(|record| record.to_owned())
+}
+
+impl View for Sqlite {
+    fn size(&self) -> Result<u64> {
+        let last =
+            self.one("SELECT seq FROM records ORDER BY seq DESC LIMIT 1", [], |row| row.get::<_, i64>(0))?;
+        Ok(last.map_or(0, |last| last.unsigned_abs() + 1))
+    }
+
+    fn record(&self, seq: u64) -> Result<Option<Record>> {
+        self.one("SELECT leaf, salt, payload, peak FROM records WHERE seq = ?", [seq as i64], owned_record)
+    }
+
+    fn get(&self, key: &str) -> Result<Option<String>> {
+        self.one("SELECT value FROM state WHERE key = ?", [key], |row| row.get(0))
+    }
+
+    fn scan(&self, prefix: &str, limit: usize) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT key, value FROM state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?";
+        let (end, limit) = (format!("{prefix}{}", char::MAX), i64::try_from(limit).unwrap_or(i64::MAX));
+        self.all(sql, params![prefix, end, limit], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+}
+
+impl Tables for Sqlite {
+    fn peak(&self, seq: u64) -> Result<Hash> {
+        let peak = self.one("SELECT peak FROM records WHERE seq = ?", [seq as i64], |row| row.get(0))?;
+        peak.map(Hash).ok_or_else(|| StoreError::Altered(format!("record {seq} is missing")))
+    }
+
+    fn seal(&self, seq: u64) -> Result<Option<Seal>> {
+        let seal = self
+            .one("SELECT seal FROM records WHERE seq = ?", [seq as i64], |row| row.get::<_, Option<_>>(0))?;
+        Ok(seal.flatten().map(Seal::from_bytes))
+    }
+
+    fn records(&self, from: u64, visit: &mut dyn FnMut(u64, Record<&str>) -> ControlFlow<()>) -> Result<()> {
+        let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq >= ? ORDER BY seq";
+        let mut statement = self.database.prepare_cached(sql).map_err(fault)?;
+        // From the very start, so that a row planted below zero is seen too.
+        let mut rows = statement.query([if from == 0 { i64::MIN } else { from as i64 }]).map_err(fault)?;
+        while let Some(row) = rows.next().map_err(fault)? {
+            if visit(row.get::<_, i64>(4).map_err(fault)? as u64, record(row).map_err(fault)?).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn about(&self, seq: u64) -> Result<Vec<Record>> {
+        self.all(
+            "SELECT leaf, salt, payload, peak FROM records WHERE about = ? ORDER BY seq",
+            [seq as i64],
+            owned_record,
+        )
+    }
+}
+
+impl Connection for Sqlite {
+    fn begin_read(&mut self) -> Result<()> {
+        self.execute("BEGIN", [])
+    }
+
+    fn begin_write(&mut self, durability: Durability) -> Result<bool> {
+        // SQLite would go on committing to a file that nobody can open again.
+        if durability == Durability::Synced && inode(&self.path) != self.inode {
+            return Err(StoreError::Unusable(
+                "its file was moved, replaced or deleted; restart sayso".into(),
+            ));
+        }
+        if self.durability != Some(durability) {
+            self.durability = None;
+            let pragma = match durability {
+                Durability::Synced => "PRAGMA synchronous = FULL",
+                Durability::Written => "PRAGMA synchronous = NORMAL",
+            };
+            self.database.execute_batch(pragma).map_err(fault)?;
+            self.durability = Some(durability);
+        }
+        self.execute("BEGIN IMMEDIATE", [])?;
+        let version =
+            self.one("PRAGMA data_version", [], |row| row.get(0)).inspect_err(|_| self.rollback())?;
+        Ok(std::mem::replace(&mut self.data_version, version) != version)
+    }
+
+    fn commit(&mut self, changes: &Changes<'_>) -> Result<()> {
+        let last = changes.first as i64 + changes.rows.len() as i64 - 1;
+        let seal = changes.seal.as_ref().map(Seal::as_bytes);
+        for (seq, row) in (changes.first as i64..).zip(changes.rows) {
+            let Record { leaf, payload, peak } = &row.record;
+            let (salt, json) = payload.as_ref().map(|payload| (&payload.salt, &payload.json)).unzip();
+            let values = params![
+                seq,
+                row.about.map(|first| first as i64),
+                peak.0,
+                seal.filter(|_| seq == last),
+                leaf,
+                salt,
+                json
+            ];
+            self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+        }
+        if changes.rows.is_empty() && seal.is_some() {
+            self.execute("UPDATE records SET seal = ? WHERE seq = ?", params![seal, last])?;
+        }
+        for (key, value) in &changes.state {
+            match value {
+                Some(value) => self.execute("REPLACE INTO state VALUES (?, ?)", [key, value])?,
+                None => self.execute("DELETE FROM state WHERE key = ?", [key])?,
+            }
+        }
+        self.execute("COMMIT", [])
+    }
+
+    fn rollback(&mut self) {
+        if !self.database.is_autocommit() {
+            let _ = self.execute("ROLLBACK", []);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, builder::Styles};
+
+use crate::commands::{apply, check, demo, explain, export, gateway, key, log, prove, simple, verify};
+
+/// Nothing runs without your say-so: a reference monitor for AI agents.
+#[derive(Parser)]
+#[command(name = "sayso", version, styles = Styles::styled(), max_term_width = 100, after_help = "\
+Start here:
+  sayso demo                      the tour, with nothing to set up
+  sayso apply                     put ./sayso.toml and its policy in force
+  sayso stdio --as my-agent       be that agent's MCP server
+
+Exit status: 0 fine, 1 a check found something or the request was refused, 2 bad usage or config.")]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The config [default: sayso.toml here or in a parent folder, else your own]
+    #[arg(long, global = true, env = "SAYSO_CONFIG", value_name = "FILE", hide_env_values = true)]
+    pub config: Option<PathBuf>,
+    /// The store [default: a private one for that config, outside the project]
+    #[arg(long, global = true, env = "SAYSO_STORE", value_name = "PATH", hide_env_values = true)]
+    pub store: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Take the tour: no key, no network, nothing to configure
+    Demo(demo::Args),
+    /// Be an MCP gateway on stdin and stdout, for one caller
+    Stdio(gateway::StdioArgs),
+    /// Be an MCP gateway over HTTP, for callers with tokens
+    Serve(gateway::ServeArgs),
+    /// Validate the config and the policy, and run the policy's tests
+    Check(check::Args),
+    /// Show what the files change, and put them in force
+    Apply(apply::Args),
+    /// Write and apply a rule that allows a tool
+    Allow(simple::Args),
+    /// Write and apply rules that make a tool need a person's approval
+    Ask(simple::Args),
+    /// Write and apply a rule that denies a tool
+    Deny(simple::Args),
+    /// Add, list and revoke tokens; print the log's public key
+    Key(key::Args),
+    /// Print the log, oldest first
+    Log(log::Args),
+    /// Say what happened to one action, and why
+    Explain(explain::Args),
+    /// Write the whole log to a file that verifies offline
+    Export(export::Args),
+    /// Check the store's log, an export or a receipt
+    Verify(verify::Args),
+    /// Print a signed checkpoint of the log, to keep somewhere else
+    #[command(
+        after_help = "Examples:\n  sayso checkpoint > monday.checkpoint\n  sayso verify --checkpoint monday.checkpoint"
+    )]
+    Checkpoint,
+    /// Print a proof that the log holds a record, or extends an earlier checkpoint
+    Prove(prove::Args),
+}

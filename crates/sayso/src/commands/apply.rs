@@ -1,0 +1,78 @@
+//! `sayso apply`
+
+use sayso_core::{Applied, Span, text::count};
+use sayso_mcp::Servers;
+use serde_json::json;
+
+use crate::{
+    changes,
+    draft::{Draft, observe_warnings},
+    failure::{Failure, Result},
+    project::{Files, Project, administrator},
+    ui,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+An agent can often write the project's files, so they are enforced only once applied. Every process
+on the store uses them from its next decision.
+
+Examples:
+  sayso apply
+  sayso apply --dry-run     only show the changes")]
+pub struct Args {
+    /// Do not ask, even on a terminal
+    #[arg(long, short)]
+    yes: bool,
+    /// Show the changes and apply nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for the servers
+    #[arg(long, default_value = "10s", value_name = "TIME")]
+    wait: Span,
+}
+
+pub async fn run(project: &Project, args: Args) -> Result {
+    let (files, runtime) = (project.files()?, project.runtime().await?);
+    let current = runtime.applied();
+    let confirm = |question| match args.yes || ui::confirm(question)? {
+        true => Ok(()),
+        false => Err(Failure::refused("nothing was applied")),
+    };
+    // Asking a server for its tools runs its command, which an agent may have written.
+    if current.version() > 0 && !args.yes && ui::is_interactive() && starts_new_commands(&files, &current) {
+        changes::show(
+            &changes::of_config(&current, &Applied::new(0, files.bundle(Default::default()))?),
+            project.json,
+        )?;
+        confirm("Start the servers that changed, to ask for their tools?")?;
+    }
+    let servers = Servers::new(None);
+    let draft = Draft::gather(&files, current.bundle(), &servers, args.wait.duration()).await;
+    servers.stop().await;
+    let draft = draft?;
+    draft.accept(project.json)?;
+    ui::problems(&observe_warnings(&draft.applied), project.json);
+
+    let changes = changes::between(&current, &draft.applied);
+    changes::show(&changes, project.json)?;
+    let differs = draft.applied.bundle() != current.bundle();
+    if differs && !args.dry_run {
+        confirm("Apply?")?;
+        runtime.apply(current.version(), draft.applied.bundle().clone(), &administrator()).await?;
+    }
+    let version = runtime.applied().version();
+    match (differs, args.dry_run) {
+        _ if project.json => ui::json(&json!({ "applied": differs && !args.dry_run, "version": version })),
+        (false, _) => ui::done(&format!("Nothing to change: version {version} is in force.")),
+        (true, true) => ui::line(&format!("{} not applied.", count(changes.len(), "change"))),
+        (true, false) => ui::done(&format!("Applied version {version}: {}.", draft.summary())),
+    }
+}
+
+fn starts_new_commands(files: &Files, current: &Applied) -> bool {
+    let known = |(name, server): (&String, _)| {
+        current.config().servers.get(name).is_some_and(|old| old.connects_like(server))
+    };
+    files.root != current.bundle().root || !files.config.servers.iter().all(known)
+}

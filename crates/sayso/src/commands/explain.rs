@@ -1,0 +1,136 @@
+//! `sayso explain`
+
+use sayso_core::{
+    ActionId, Applied, Gate,
+    ledger::{RecordedDecision, applied},
+    policy::{Denial, Judgement, Rule},
+};
+use sayso_evidence::{Leaf, Record};
+use sayso_store::audit;
+use serde_json::{Value, json};
+
+use super::log::fields;
+use crate::{
+    failure::{Failure, Result},
+    project::Project,
+    ui::{self, BOLD, DIM, PLAIN, paint},
+};
+
+/// Of the permits whose conditions a call did not meet.
+const MAX_NEAR: usize = 5;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sayso explain act_00c7x2k     the id is in `sayso log`, and in each denial"
+)]
+pub struct Args {
+    id: ActionId,
+}
+
+pub fn run(project: &Project, args: &Args) -> Result {
+    let found = audit::snapshot(&mut *project.existing_reader()?, |tables| {
+        let Some(decision) = RecordedDecision::find(tables, args.id)? else { return Ok(None) };
+        let bundle = applied::recorded(tables, decision.leaf.applied.unwrap_or(0))?.unwrap_or_default();
+        Ok(tables
+            .record(args.id.seq())?
+            .map(|first| (decision, bundle, first))
+            .zip(Some(tables.about(args.id.seq())?)))
+    })?;
+    let unknown = || {
+        Failure::refused(format!("there is no action {} in this store", args.id))
+            .with_help("`sayso log` lists them")
+    };
+    let ((decision, bundle, first), later) = found.ok_or_else(unknown)?;
+    // The rules as they were then, whatever has been applied since.
+    let applied = Applied::new(0, bundle)?;
+    let ids = decision.leaf.rules.clone().unwrap_or_default();
+    let deciding: Vec<_> =
+        applied.policy().rules().iter().filter(|rule| ids.iter().any(|id| id == rule.id())).collect();
+    let near = match decision.judge(&applied) {
+        Some(Judgement::Deny { cause: Denial::NoPermit(near), .. }) => {
+            near.into_iter().take(MAX_NEAR).collect()
+        }
+        _ => Vec::new(),
+    };
+    if !project.json {
+        return tell(&decision, &deciding, &near, &later);
+    }
+    let describe = |rules: &[&Rule]| -> Vec<Value> {
+        rules.iter().map(|rule| json!({ "id": rule.id(), "file": rule.place().file, "line": rule.place().line, "text": rule.text() })).collect()
+    };
+    let mut whole = serde_json::to_value(fields(&first)?)?;
+    whole["deciding_rules"] = describe(&deciding).into();
+    whole["unmet_permits"] = describe(&near).into();
+    whole["later"] = serde_json::to_value(later.iter().map(fields).collect::<Result<Vec<_>>>()?)?;
+    ui::json(&whole)
+}
+
+fn tell(
+    RecordedDecision { leaf, inputs }: &RecordedDecision,
+    deciding: &[&Rule],
+    near: &[&Rule],
+    later: &[Record],
+) -> Result {
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    let row = |label: &str, value: &str| {
+        ui::line(&format!("  {} {}", paint(DIM, &ui::pad(label, 12)), paint(PLAIN, value)))
+    };
+    let rows = |label: &str, values: &mut dyn Iterator<Item = &str>| {
+        values.enumerate().try_for_each(|(number, value)| row(if number == 0 { label } else { "" }, value))
+    };
+    let (verdict, gate) = (text(&leaf.verdict), text(&leaf.gate));
+    ui::line(&format!(
+        "{}  {}  {}",
+        paint(BOLD, &text(&leaf.id)),
+        paint(ui::mood(&verdict).bold(), &verdict),
+        paint(BOLD, &text(&leaf.tool))
+    ))?;
+    row("time", &leaf.time.parse().map_or(leaf.time.clone(), ui::local_time))?;
+    let roles =
+        if inputs.roles.is_empty() { String::new() } else { format!(", roles {}", inputs.roles.join(", ")) };
+    row(
+        "caller",
+        &format!("{} (source {}{roles}), run {}", text(&leaf.caller), text(&leaf.source), text(&leaf.run)),
+    )?;
+    rows("through", &mut inputs.via.as_deref().into_iter())?;
+    let args = inputs.args.as_ref().map(|args| serde_json::from_str::<Value>(args.get())).transpose()?;
+    rows("arguments", &mut args.map_or(String::new(), |args| format!("{args:#}")).lines())?;
+    rows("resource", &mut inputs.resources.iter().map(String::as_str))?;
+    rows("environment", &mut inputs.environment.as_deref().into_iter())?;
+    row(
+        "decided by",
+        &format!("applied version {}, sayso {}", leaf.applied.unwrap_or(0), text(&leaf.engine)),
+    )?;
+
+    ui::line("")?;
+    Gate::ALL
+        .iter()
+        .take_while(|passed| passed.as_str() != gate)
+        .try_for_each(|passed| row(passed.as_str(), "passed"))?;
+    row(&gate, &format!("{verdict}: {}", text(&leaf.reason).replace('_', " ")))?;
+    rows("", &mut inputs.detail.as_deref().into_iter())?;
+    for (rules, relation) in [(deciding, "decided by"), (near, "did not meet")] {
+        for rule in rules {
+            let place = rule.place();
+            row("", &format!("{relation} `{}` at {}:{}", rule.id(), place.file, place.line))?;
+            rule.text().lines().try_for_each(|line| {
+                ui::line(&format!("{:17}{}", "", paint(ui::CYAN, &line.replace('\t', "    "))))
+            })?;
+        }
+    }
+    match &leaf.mode {
+        Some(_) => row("mode", "observe: NOT ENFORCED, so the call was let through")?,
+        None => rows("told", &mut inputs.message.lines())?,
+    }
+    for record in later {
+        let leaf: Leaf = serde_json::from_str(&record.leaf)?;
+        let reason =
+            leaf.reason.as_ref().map_or(String::new(), |reason| format!(" ({})", reason.replace('_', " ")));
+        row(&leaf.kind, &format!("{}{reason}", text(&leaf.state)))?;
+    }
+    match (later, verdict == "allow" || leaf.mode.is_some()) {
+        ([], true) => row("outcome", "none recorded: it is still running, or its process ended first"),
+        ([], false) => row("outcome", "it did not run"),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,81 @@
+//! `sayso export`
+
+use std::{
+    io::{self, BufWriter, Write},
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use sayso_core::text::count;
+use sayso_evidence::{SignedCheckpoint, export};
+use sayso_store::{Connection, audit, sqlite};
+use serde_json::json;
+
+use super::prove::fresh_checkpoint;
+use crate::{
+    failure::{Failure, Result},
+    project::Project,
+    ui,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+The file is JSON Lines: a header, one record a line with its arguments readable, and a signed
+checkpoint. Whoever has the public key can check it, with no store.
+
+Examples:
+  sayso export evidence.jsonl
+  sayso verify evidence.jsonl --key \"$(sayso key public)\"")]
+pub struct Args {
+    /// Where to write; - for stdout
+    file: PathBuf,
+}
+
+pub async fn run(project: &Project, Args { file }: &Args) -> Result {
+    let (mut reader, checkpoint) = (project.existing_reader()?, fresh_checkpoint(project).await?);
+    if file == Path::new("-") {
+        return write(&mut *reader, &checkpoint, io::stdout().lock());
+    }
+    let store = project.store_path()?;
+    if [sqlite::key_path(&store), store].iter().any(|own| own.canonicalize().ok() == file.canonicalize().ok())
+    {
+        return Err(Failure::usage("that file is the store, or its key").with_help("export to another file"));
+    }
+    let unwritable = |error| Failure::usage(format!("{} cannot be written: {error}", file.display()));
+    if file.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return write(
+            &mut *reader,
+            &checkpoint,
+            std::fs::File::options().write(true).open(file).map_err(unwritable)?,
+        );
+    }
+    // An earlier export of that name stays whole until this one is.
+    let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
+    let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
+    write(&mut *reader, &checkpoint, &draft)?;
+    draft.as_file().sync_all()?;
+    draft.persist(file).map_err(|error| unwritable(error.error))?;
+    let records = checkpoint.unverified().size;
+    match project.json {
+        true => ui::json(&json!({ "file": file, "records": records })),
+        false => ui::done(&format!("Exported {} to {}.", count(records, "record"), file.display())),
+    }
+}
+
+fn write(reader: &mut dyn Connection, checkpoint: &SignedCheckpoint, output: impl Write) -> Result {
+    let (size, mut output) = (checkpoint.unverified().size, BufWriter::with_capacity(1 << 20, output));
+    let (progress, mut written) = (ui::progress("exporting", size), Ok(()));
+    writeln!(output, "{}", export::header_line(&checkpoint.unverified().origin))?;
+    audit::snapshot(reader, |tables| {
+        tables.records(0, &mut |seq, record| {
+            if seq < size {
+                progress.set_position(seq);
+                written = writeln!(output, "{}", export::record_line(&record));
+            }
+            if seq < size && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
+    })?;
+    written?;
+    writeln!(output, "{}", export::checkpoint_line(checkpoint))?;
+    Ok(output.flush()?)
+}

@@ -1,0 +1,42 @@
+//! One module for each command.
+
+pub mod apply;
+pub mod check;
+pub mod demo;
+pub mod explain;
+pub mod export;
+pub mod gateway;
+pub mod key;
+pub mod log;
+pub mod prove;
+pub mod simple;
+pub mod verify;
+
+use sayso_core::Verdict;
+
+use crate::{
+    cli::{Cli, Command},
+    failure::Result,
+    project::Project,
+};
+
+pub async fn run(Cli { global, command }: Cli) -> Result {
+    let project = &Project::locate(global)?;
+    match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Stdio(args) => gateway::stdio(project, args).await,
+        Command::Serve(args) => gateway::serve(project, args).await,
+        Command::Check(args) => check::run(project, args).await,
+        Command::Apply(args) => apply::run(project, args).await,
+        Command::Allow(args) => simple::run(project, Verdict::Allow, args).await,
+        Command::Ask(args) => simple::run(project, Verdict::Ask, args).await,
+        Command::Deny(args) => simple::run(project, Verdict::Deny, args).await,
+        Command::Key(args) => key::run(project, args).await,
+        Command::Log(args) => log::run(project, &args),
+        Command::Explain(args) => explain::run(project, &args),
+        Command::Export(args) => export::run(project, &args).await,
+        Command::Verify(args) => verify::run(project, &args),
+        Command::Checkpoint => prove::checkpoint(project).await,
+        Command::Prove(args) => prove::run(project, &args).await,
+    }
+}
