@@ -1,0 +1,186 @@
+"""An MCP server that does what a test tells it to, well or badly, and journals all that it is sent.
+
+Usage: mock.py SPEC [--port N]. The spec is a JSON file, read again for every message:
+
+    tools         entries of tools/list; an entry's "does" key names its behaviour (default: echo)
+    page_size     tools a page
+    version       the revision to answer initialize with (default: the one offered)
+    capabilities  default: tools and logging
+    silent        methods to leave unanswered
+    results       a fixed result for each of these other methods
+
+Each message is appended to SPEC with the suffix .journal before anything is done about it. That is
+where tests count effects.
+"""
+
+import itertools
+import json
+import os
+import queue
+import sys
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+SPEC = Path(sys.argv[1])
+JOURNAL = os.open(SPEC.with_suffix(".journal"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+ASKED = {}
+IDS = itertools.count()
+
+
+class HangUp(Exception):
+    """Ends the process (stdio) or the connection (HTTP) with no answer."""
+
+
+def text(value, **more):
+    return {"content": [{"type": "text", "text": value}], **more}
+
+
+class Call:
+    """A tools/call. Each method is a behaviour, and returns the result, or None for no answer."""
+
+    def __init__(self, message, send):
+        self.id, self.params, self.send = message["id"], message["params"], send
+        self.args = self.params.get("arguments", {})
+
+    def emit(self, **message):
+        self.send(json.dumps({"jsonrpc": "2.0", **message}))
+
+    def echo(self):
+        time.sleep(self.args.get("sleep", 0))
+        return text(json.dumps(self.args))
+
+    def fail(self):
+        return text("the tool's own error", isError=True)
+
+    def raw(self):
+        """Sends each of `lines` as it is, with ID replaced by the request's id."""
+        for line in self.args["lines"]:
+            self.send(line.replace("ID", json.dumps(self.id)))
+
+    def big(self):
+        # With the id last, as the TypeScript SDK writes it.
+        self.send(json.dumps({"result": text("x" * self.args["bytes"]), "jsonrpc": "2.0", "id": self.id}))
+
+    def progress(self):
+        token = self.params.get("_meta", {}).get("progressToken")
+        for step in range(1, self.args.get("steps", 2) + 1):
+            time.sleep(self.args.get("sleep", 0))
+            self.emit(method="notifications/progress", params={"progressToken": token, "progress": step})
+        return text("done")
+
+    def notify(self):
+        self.emit(method=self.args["method"], params=self.args.get("params", {}))
+        return text("sent")
+
+    def ask(self):
+        """Makes a request of the client, and returns its whole response as text."""
+        time.sleep(self.args.get("sleep", 0))
+        name = f"ask-{next(IDS)}"
+        ASKED[name] = queue.Queue()
+        self.emit(id=name, method=self.args["method"], params=self.args.get("params", {}))
+        return text(json.dumps(ASKED[name].get()))
+
+    def environment(self):
+        return text(json.dumps({"env": dict(os.environ), "pid": os.getpid(), "cwd": str(Path.cwd())}))
+
+    def hang(self):
+        threading.Event().wait()
+
+    def crash(self):
+        raise HangUp
+
+
+def journal(line, **more):
+    entry = {"time": time.time(), "line": line, "pid": os.getpid(), **more}
+    os.write(JOURNAL, json.dumps(entry).encode() + b"\n")
+
+
+def handle(message, send):
+    spec, method = json.loads(SPEC.read_text()), message.get("method")
+    params = message.get("params") or {}
+    if method is None and message.get("id") in ASKED:
+        ASKED[message["id"]].put(message)
+    if method is None or "id" not in message or method in spec.get("silent", []):
+        return
+    if method == "initialize":
+        result = {
+            "protocolVersion": spec.get("version", params["protocolVersion"]),
+            "capabilities": spec.get("capabilities", {"tools": {"listChanged": True}, "logging": {}}),
+            "serverInfo": {"name": "mock", "version": "1"},
+        }
+    elif method == "tools/list":
+        start = int(params.get("cursor", 0))
+        end = start + spec.get("page_size", len(spec["tools"]))
+        result = {
+            "tools": [{k: v for k, v in tool.items() if k != "does"} for tool in spec["tools"][start:end]]
+        }
+        if end < len(spec["tools"]):
+            result["nextCursor"] = str(end)
+    elif method == "tools/call":
+        tool = next(tool for tool in spec["tools"] if tool["name"] == params["name"])
+        result = getattr(Call(message, send), tool.get("does", "echo"))()
+    else:
+        result = spec.get("results", {}).get(method, {})
+    if result is not None:
+        send(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}))
+
+
+def serve_stdio():
+    lock = threading.Lock()
+
+    def send(line):
+        with lock:
+            print(line, flush=True)
+
+    def work(message):
+        try:
+            handle(message, send)
+        except HangUp:
+            os._exit(1)
+
+    for line in sys.stdin:
+        journal(line.rstrip("\n"))
+        threading.Thread(target=work, args=[json.loads(line)], daemon=True).start()
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Streamable HTTP with sessions, answering every request as an event stream."""
+
+    sessions = set()  # noqa: RUF012
+
+    def do_POST(self):
+        line = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        message, session = json.loads(line), self.headers.get("Mcp-Session-Id")
+        if message.get("method") == "initialize":
+            session = uuid.uuid4().hex
+            self.sessions.add(session)
+        if session not in self.sessions:
+            return self.send_error(404)
+        journal(line, headers={name.lower(): value for name, value in self.headers.items()})
+        self.send_response(200 if "id" in message and "method" in message else 202)
+        self.send_header("Mcp-Session-Id", session)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        try:
+            return handle(message, lambda line: self.wfile.write(f"data: {line}\n\n".encode()))
+        except (HangUp, ConnectionError):
+            return None
+
+    def do_GET(self):
+        self.send_error(405)
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    if "--port" not in sys.argv:
+        serve_stdio()
+    else:
+        ThreadingHTTPServer.request_queue_size = 256
+        server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[-1])), Handler)
+        print(f"http://127.0.0.1:{server.server_port}/mcp", flush=True)
+        server.serve_forever()
