@@ -9,7 +9,7 @@ import threading
 import httpx
 
 PATIENCE = 30
-STATELESS = "2026-07-28"
+HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 
 
 def text_of(response):
@@ -34,6 +34,12 @@ class Client:
     def __init__(self, revision, capabilities):
         self.revision, self.capabilities = revision, capabilities or {}
         self.ids, self.inbox, self.unclaimed = itertools.count(1), queue.Queue(), []
+        # As they were written, for what parsing would hide.
+        self.transcript = []
+
+    def _take(self, text):
+        self.transcript.append(text)
+        self.inbox.put(json.loads(text))
 
     def greet(self):
         if self.revision not in (None, STATELESS):
@@ -74,11 +80,18 @@ class Client:
     def message(self, method, timeout=PATIENCE):
         return self.wait_for(lambda message: message.get("method") == method, timeout)
 
+    def reply(self, request, **outcome):
+        """Answers a request from the gateway, with a `result` or an `error`."""
+        self.send({"jsonrpc": "2.0", "id": request["id"], **outcome})
+
     def request(self, method, params=None):
         return self.answer_to(self.start(method, params))
 
     def call(self, tool, args=None, **more):
         return self.request("tools/call", {"name": tool, "arguments": args or {}, **more})
+
+    def start_call(self, tool, args=None, id=None, **more):
+        return self.start("tools/call", {"name": tool, "arguments": args or {}, **more}, id)
 
     def tools(self):
         return {tool["name"]: tool for tool in self.request("tools/list")["result"]["tools"]}
@@ -93,7 +106,7 @@ class StdioClient(Client):
     def _read(self):
         for line in self.process.stdout:
             if line.endswith(b"\n"):
-                self.inbox.put(json.loads(line))
+                self._take(line.decode())
         self.inbox.put(EOFError(f"the gateway ended: {self.stderr}"))
 
     @property
@@ -129,7 +142,8 @@ class HttpClient(Client):
         if isinstance(message, dict) and self.revision == STATELESS:
             params = message.get("params", {})
             headers |= {"MCP-Protocol-Version": STATELESS, "Mcp-Method": message["method"]}
-            headers |= {"Mcp-Name": params[key] for key in ("name", "uri") if key in params}
+            if name := params.get("name", params.get("uri")):
+                headers["Mcp-Name"] = name
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
         exchange = threading.Thread(target=self._exchange, args=["POST", body, headers], daemon=True)
         exchange.start()
@@ -155,9 +169,10 @@ class HttpClient(Client):
                 if response.headers.get("Content-Type") == "text/event-stream":
                     for line in response.iter_lines():
                         if line.startswith("data:"):
-                            self.inbox.put(json.loads(line[5:]))
-                elif response.read():
-                    message = response.json()
-                    self.inbox.put(message if "jsonrpc" in message else PermissionError(response.status_code))
+                            self._take(line[5:])
+                elif response.read() and "jsonrpc" in response.json():
+                    self._take(response.text)
+                elif response.content:
+                    self.inbox.put(PermissionError(response.status_code))
         except httpx.TransportError as error:
             self.inbox.put(ConnectionError(error))

@@ -4,10 +4,17 @@ Usage: mock.py SPEC [--port N]. The spec is a JSON file, read again for every me
 
     tools         entries of tools/list; an entry's "does" key names its behaviour (default: echo)
     page_size     tools a page
-    version       the revision to answer initialize with (default: the one offered)
+    version       the revision to answer initialize with (default: the one offered); with
+                  2026-07-28 it refuses initialize and has no sessions
     capabilities  default: tools and logging
     silent        methods to leave unanswered
     results       a fixed result for each of these other methods
+    banner        lines to print on stdout before any message
+    indent        pretty-prints its answers
+    content_type  over HTTP; with application/json it answers without a stream
+    certificate   a PEM file with a certificate and its key, to serve HTTPS with
+
+A call with the argument `until` does nothing until a file of that name exists.
 
 Each message is appended to SPEC with the suffix .journal before anything is done about it. That is
 where tests count effects.
@@ -17,6 +24,7 @@ import itertools
 import json
 import os
 import queue
+import ssl
 import sys
 import threading
 import time
@@ -28,10 +36,15 @@ SPEC = Path(sys.argv[1])
 JOURNAL = os.open(SPEC.with_suffix(".journal"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 ASKED = {}
 IDS = itertools.count()
+STATELESS = "2026-07-28"
 
 
 class HangUp(Exception):
     """Ends the process (stdio) or the connection (HTTP) with no answer."""
+
+
+def setting(name, default=None):
+    return json.loads(SPEC.read_text()).get(name, default)
 
 
 def text(value, **more):
@@ -44,6 +57,11 @@ class Call:
     def __init__(self, message, send):
         self.id, self.params, self.send = message["id"], message["params"], send
         self.args = self.params.get("arguments", {})
+
+    def run(self, behaviour):
+        while "until" in self.args and not Path(self.args["until"]).exists():
+            time.sleep(0.01)
+        return getattr(self, behaviour)()
 
     def emit(self, **message):
         self.send(json.dumps({"jsonrpc": "2.0", **message}))
@@ -105,10 +123,20 @@ def handle(message, send):
         ASKED[message["id"]].put(message)
     if method is None or "id" not in message or method in spec.get("silent", []):
         return
-    if method == "initialize":
+    stateless = spec.get("version") == STATELESS
+    capabilities = spec.get("capabilities", {"tools": {"listChanged": True}, "logging": {}})
+    if stateless and method == "initialize":
+        result = Call(message, send).emit(id=message["id"], error={"code": -32601, "message": "no sessions"})
+    elif stateless and method == "server/discover":
+        result = {"supportedVersions": [STATELESS], "capabilities": capabilities}
+    elif stateless and method == "subscriptions/listen":
+        call, meta = Call(message, send), {"io.modelcontextprotocol/subscriptionId": message["id"]}
+        call.emit(method="notifications/subscriptions/acknowledged", params={**params, "_meta": meta})
+        result = call.hang()
+    elif method == "initialize":
         result = {
             "protocolVersion": spec.get("version", params["protocolVersion"]),
-            "capabilities": spec.get("capabilities", {"tools": {"listChanged": True}, "logging": {}}),
+            "capabilities": capabilities,
             "serverInfo": {"name": "mock", "version": "1"},
         }
     elif method == "tools/list":
@@ -121,11 +149,12 @@ def handle(message, send):
             result["nextCursor"] = str(end)
     elif method == "tools/call":
         tool = next(tool for tool in spec["tools"] if tool["name"] == params["name"])
-        result = getattr(Call(message, send), tool.get("does", "echo"))()
+        result = Call(message, send).run(tool.get("does", "echo"))
     else:
         result = spec.get("results", {}).get(method, {})
     if result is not None:
-        send(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}))
+        result = {"resultType": "complete", **result} if stateless else result
+        send(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}, indent=spec.get("indent")))
 
 
 def serve_stdio():
@@ -141,33 +170,43 @@ def serve_stdio():
         except HangUp:
             os._exit(1)
 
+    for line in setting("banner", []):
+        send(line)
     for line in sys.stdin:
         journal(line.rstrip("\n"))
         threading.Thread(target=work, args=[json.loads(line)], daemon=True).start()
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Streamable HTTP with sessions, answering every request as an event stream."""
+    """Streamable HTTP, by default with sessions and an event stream for every request."""
 
     sessions = set()  # noqa: RUF012
 
     def do_POST(self):
         line = self.rfile.read(int(self.headers["Content-Length"])).decode()
         message, session = json.loads(line), self.headers.get("Mcp-Session-Id")
-        if message.get("method") == "initialize":
+        has_sessions = setting("version") != STATELESS
+        self.content_type = setting("content_type", "text/event-stream")
+        if has_sessions and message.get("method") == "initialize":
             session = uuid.uuid4().hex
             self.sessions.add(session)
-        if session not in self.sessions:
+        if has_sessions and session not in self.sessions:
             return self.send_error(404)
         journal(line, headers={name.lower(): value for name, value in self.headers.items()})
         self.send_response(200 if "id" in message and "method" in message else 202)
-        self.send_header("Mcp-Session-Id", session)
-        self.send_header("Content-Type", "text/event-stream")
+        if has_sessions:
+            self.send_header("Mcp-Session-Id", session)
+        self.send_header("Content-Type", self.content_type)
         self.end_headers()
         try:
-            return handle(message, lambda line: self.wfile.write(f"data: {line}\n\n".encode()))
+            return handle(message, self.send_message)
         except (HangUp, ConnectionError):
             return None
+
+    def send_message(self, message):
+        if self.content_type.startswith("text/event-stream"):
+            message = "".join(f"data: {line}\n" for line in message.split("\n")) + "\n"
+        self.wfile.write(message.encode())
 
     def do_GET(self):
         self.send_error(405)
@@ -182,5 +221,9 @@ if __name__ == "__main__":
     else:
         ThreadingHTTPServer.request_queue_size = 256
         server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[-1])), Handler)
-        print(f"http://127.0.0.1:{server.server_port}/mcp", flush=True)
+        if certificate := setting("certificate"):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        print(f"{'https' if certificate else 'http'}://127.0.0.1:{server.server_port}/mcp", flush=True)
         server.serve_forever()
