@@ -154,9 +154,6 @@ impl Gateway {
             return waiting.resume(turn, request);
         }
         let handled = match request.method.as_str() {
-            _ if self.closing.is_cancelled() => {
-                Ok(Err(wire::RpcError::new(code::UNAVAILABLE, "sayso is shutting down")))
-            }
             "tools/call" => self.call_tool(&mut turn, request).await,
             // The writer checks the key of a call. Everything else is checked here.
             _ => match self.runtime.is_live(&turn.session.caller).await {

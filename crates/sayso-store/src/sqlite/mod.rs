@@ -22,18 +22,20 @@ pub const FORMAT: i32 = 1;
 const APPLICATION_ID: i32 = 0x7361_7953;
 const OPEN_PATIENCE: Duration = Duration::from_secs(5);
 
+/// `near` is the distance back to the first record of the same action, or else `far` is that record.
 /// The payload comes last, so that reading any other column never walks over a large one.
 const SCHEMA: &str = "
     CREATE TABLE records (
         seq     INTEGER PRIMARY KEY,
-        about   INTEGER,
+        near    INTEGER,
+        far     INTEGER,
         peak    BLOB NOT NULL,
         seal    BLOB,
         leaf    TEXT NOT NULL,
         salt    BLOB,
         payload TEXT
     );
-    CREATE INDEX records_about ON records (about) WHERE about IS NOT NULL;
+    CREATE INDEX records_far ON records (far) WHERE far IS NOT NULL;
     CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 ";
 

@@ -13,6 +13,10 @@ use sayso_evidence::{Hash, Payload, Record};
 use super::fault;
 use crate::{Changes, Connection, Durability, Seal, Tables};
 
+/// An action's later record is indexed only if it is further than this from the first. Nearly all
+/// are nearer, and the index would cost each call one more page to write and sync.
+const NEAR: i64 = 512;
+
 pub(super) struct Sqlite {
     database: rusqlite::Connection,
     path: PathBuf,
@@ -123,11 +127,9 @@ impl Tables for Sqlite {
     }
 
     fn about(&self, seq: u64) -> Result<Vec<Record>> {
-        self.all(
-            "SELECT leaf, salt, payload, peak FROM records WHERE about = ? ORDER BY seq",
-            [seq as i64],
-            owned_record,
-        )
+        let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq > ?1 AND seq <= ?1 + ?2 AND near = seq - ?1
+                   UNION ALL SELECT leaf, salt, payload, peak, seq FROM records WHERE far = ?1 ORDER BY seq";
+        self.all(sql, [seq as i64, NEAR], owned_record)
     }
 }
 
@@ -164,16 +166,11 @@ impl Connection for Sqlite {
         for (seq, row) in (changes.first as i64..).zip(changes.rows) {
             let Record { leaf, payload, peak } = &row.record;
             let (salt, json) = payload.as_ref().map(|payload| (&payload.salt, &payload.json)).unzip();
-            let values = params![
-                seq,
-                row.about.map(|first| first as i64),
-                peak.0,
-                seal.filter(|_| seq == last),
-                leaf,
-                salt,
-                json
-            ];
-            self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+            let first = row.about.map(|first| first as i64);
+            let near = first.map(|first| seq - first).filter(|&distance| distance <= NEAR);
+            let far = first.filter(|_| near.is_none());
+            let values = params![seq, near, far, peak.0, seal.filter(|_| seq == last), leaf, salt, json];
+            self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
         }
         if changes.rows.is_empty() && seal.is_some() {
             self.execute("UPDATE records SET seal = ? WHERE seq = ?", params![seal, last])?;
