@@ -1,0 +1,55 @@
+"""Runs the manual. A block with a title is a file; a `console` block is commands and their output.
+
+In expected output, … stands for any text, and on a line by itself for any number of lines.
+"""
+
+import re
+import subprocess
+
+import pytest
+from project import BINARY, NODE, TESTS
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
+MARK = "--- next command"
+
+
+def pattern(expected):
+    line = lambda text: ".*".join(map(re.escape, text.split("…"))) + r"\n"  # noqa: E731
+    return "".join(r"(?:.*\n)*?" if text == "…" else line(text) for text in expected.splitlines())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_examples_do_what_the_page_shows(project, page):
+    script, steps = ["exec 2>&1", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT"], []
+    for language, title, body in BLOCK.findall(page.read_text()):
+        if title:
+            script.append(f"cat > {title} <<'END OF FILE'\n{body}END OF FILE")
+        for step in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] if language == "console" else []:
+            command, expected = re.fullmatch(r"((?:.*\\\n)*.*)\n((?s:.*))", step).groups()
+            script += [command, f"echo '{MARK}'"]
+            steps.append((command, expected))
+    folders = [BINARY.parent, NODE.parent, TESTS / "node_modules/.bin", project.env["PATH"]]
+    env = project.env | {"PATH": ":".join(map(str, folders))}
+
+    done = subprocess.run(
+        ["bash", "-c", "\n".join(script)], cwd=project.root, env=env, stdout=subprocess.PIPE, text=True
+    )
+
+    for (command, expected), output in zip(steps, done.stdout.split(f"{MARK}\n")[:-1], strict=True):
+        output += "\n" if output and not output.endswith("\n") else ""
+        assert re.fullmatch(pattern(expected), output), f"$ {command}\n{output}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = {
+            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+            for title in re.findall(r"^#+ (.*)", text, re.M)
+        }
+        assert not anchor or anchor in headings, f"{target}#{anchor}"
