@@ -1,14 +1,16 @@
 """A user's project in a temporary folder, driven through the built binary."""
 
+import contextlib
 import itertools
 import json
 import os
+import pty
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from clients import PATIENCE, HttpClient, StdioClient
+from clients import PATIENCE, HttpClient, StdioClient, grounds_of, ran
 
 TESTS = Path(__file__).resolve().parent
 BINARY = Path(os.environ.get("SAYSO_BINARY", TESTS.parent / "target/debug/sayso")).resolve()
@@ -76,6 +78,46 @@ class Mock:
         """The arguments of each call that reached the server."""
         return [message["params"]["arguments"] for message in self.received("tools/call")]
 
+    def attempt(self, client, tool, args=None):
+        """Makes a call, and says what came of it: "ran", "ask", or the reason for its denial."""
+        before = len(self.effects())
+        response = client.call(tool, args)
+        assert len(self.effects()) - before == int(ran(response)), response
+        if ran(response):
+            return "ran"
+        grounds = grounds_of(response)
+        return "ask" if grounds["verdict"] == "ask" else grounds["reason"]
+
+
+class Disk:
+    """See faults.c. A process that is started with `env` has the fault that was last set."""
+
+    def __init__(self, project):
+        library, self.control = project.home / "faults.so", project.home / "faults.control"
+        self.journal_path = project.home / "faults.journal"
+        self.journal_path.touch()
+        flags = ["-shared", "-fPIC", "-Wall", "-Werror"]
+        subprocess.run(["cc", *flags, "-o", library, TESTS / "faults.c", "-ldl"], check=True)
+        self.env = project.env | {
+            "LD_PRELOAD": str(library),
+            "FAULTS_CONTROL": str(self.control),
+            "FAULTS_JOURNAL": str(self.journal_path),
+        }
+
+    def set(self, fault, text="", spare=0):
+        """A fault in writing hits only the writes that hold `text`, after the first `spare` of them."""
+        self.control.with_suffix(".new").write_text(f"{fault} {spare} {text}")
+        self.control.with_suffix(".new").replace(self.control)
+
+    def mend(self):
+        self.control.unlink()
+
+    def journal(self):
+        return [json.loads(line) for line in self.journal_path.read_text().split("\n")[:-1]]
+
+    def saw(self, event):
+        return any(entry["event"] == event for entry in self.journal())
+
 
 class Served:
     def __init__(self, project, process, stderr_path):
@@ -119,6 +161,22 @@ class Project:
         assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
+    def terminal(self, *args, typed="", status=0):
+        """Runs `sayso ARGS` on a terminal, and returns all that it showed there. A `status` of None is any."""
+        ours, theirs = pty.openpty()
+        os.write(ours, typed.encode())
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+        process = self.spawn([BINARY, *args], env=self.env | {"TERM": "xterm"}, **streams)
+        os.close(theirs)
+        shown = b""
+        # Linux reports the other side's closing as an error.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 1 << 16):
+                shown += chunk
+        os.close(ours)
+        assert status in (process.wait(PATIENCE), None), shown
+        return shown.decode().replace("\r\n", "\n")
+
     def json(self, *args, **options):
         return [json.loads(line) for line in self.run(*args, "--json", **options).stdout.split("\n")[:-1]]
 
@@ -132,6 +190,10 @@ class Project:
     def store(self):
         (path,) = self.home.glob(".local/state/sayso/*/store.db")
         return path
+
+    def stored_bytes(self):
+        """Every file of the store, so that nothing hides in a journal or a free page."""
+        return b"".join(path.read_bytes() for path in self.store.parent.iterdir())
 
     def spawn(self, command, **options):
         """Starts a process that ends with the test."""

@@ -61,7 +61,7 @@ impl Exchange {
     /// Stops waiting. The next event is the last.
     pub fn give_up(&mut self, cause: Cause, why: &str) {
         self.driver = None;
-        self.link.lose(self.id, cause, why);
+        self.link.abandon(self.id, cause, why);
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
+    time::{Duration, Instant},
 };
 
 use http::HeaderName;
@@ -21,6 +22,8 @@ use crate::wire::{self, Answer, RpcError, code, framing::Frame, meta};
 
 /// Events that one call may have waiting. Past it, a server's notifications are dropped.
 const MAX_EVENTS: usize = 1024;
+/// How long a server is taken to be still at work on a call that it never answers.
+const ABANDONED_FOR: Duration = Duration::from_secs(600);
 const MAX_NOTIFICATION_BYTES: usize = 256 << 10;
 
 /// Tells callers apart, and one caller's sessions.
@@ -49,6 +52,9 @@ pub enum Event {
     },
 }
 
+/// The method under which a line that is no message is passed to [`OnNotice`].
+pub const NOT_A_MESSAGE: &str = "";
+
 /// Takes the notifications that belong to no call.
 pub type OnNotice = Arc<dyn Fn(&str, Value) + Send + Sync>;
 
@@ -58,6 +64,8 @@ pub struct Link {
     pub(super) max_bytes: usize,
     next_id: AtomicU64,
     pending: Mutex<BTreeMap<u64, Pending>>,
+    /// The callers of calls that were given up, and when. The server may still be at work on them.
+    abandoned: Mutex<BTreeMap<u64, (Arc<str>, Instant)>>,
     on_notice: OnNotice,
     closed: CancellationToken,
     why_closed: OnceLock<String>,
@@ -93,6 +101,7 @@ impl Link {
             revision: Mutex::new(None),
             next_id: AtomicU64::new(1),
             pending: Mutex::default(),
+            abandoned: Mutex::default(),
             closed: CancellationToken::new(),
             why_closed: OnceLock::new(),
         })
@@ -198,7 +207,8 @@ impl Link {
                 {
                     self.lose(id, Cause::ProtocolError, "its answer is not valid JSON");
                 }
-                _ => log::debug!("a server sent something that is not a message: {}", clip(text, 200)),
+                _ if text.is_empty() => {}
+                _ => (self.on_notice)(NOT_A_MESSAGE, clip(text, 200).into()),
             },
         }
     }
@@ -256,7 +266,10 @@ impl Link {
         }
         let mut calls = pending.iter().rev().filter_map(|(id, call)| Some((*id, call.peer.as_ref()?)));
         let (newest, peer) = calls.next()?;
-        calls.all(|(_, other)| other == peer).then_some(newest)
+        let is_own =
+            |(caller, since): &(Arc<str>, Instant)| *caller == peer.0 || since.elapsed() > ABANDONED_FOR;
+        (calls.all(|(_, other)| other == peer) && self.abandoned.lock().values().all(is_own))
+            .then_some(newest)
     }
 
     /// The last place in the queue is kept for the answer.
@@ -266,8 +279,9 @@ impl Link {
     }
 
     fn end(&self, id: u64, event: Event) {
-        if let Some(call) = self.pending.lock().remove(&id) {
-            let _ = call.events.try_send(event);
+        match self.pending.lock().remove(&id) {
+            Some(call) => drop(call.events.try_send(event)),
+            None => drop(self.abandoned.lock().remove(&id)),
         }
     }
 
@@ -278,6 +292,21 @@ impl Link {
                 .events
                 .try_send(Event::Lost(if call.sent { cause } else { Cause::NotSent }, why.to_owned()));
         }
+    }
+
+    /// Stops waiting for a request that the server may go on with.
+    pub(super) fn abandon(&self, id: u64, cause: Cause, why: &str) {
+        let peer = self.pending.lock().get(&id).and_then(|call| call.peer.clone().filter(|_| call.sent));
+        if let Some((caller, _)) = peer {
+            let mut abandoned = self.abandoned.lock();
+            while let Some(oldest) =
+                abandoned.first_entry().filter(|entry| entry.get().1.elapsed() > ABANDONED_FOR)
+            {
+                oldest.remove();
+            }
+            abandoned.insert(id, (caller, Instant::now()));
+        }
+        self.lose(id, cause, why);
     }
 
     /// Notes whether a request may have reached the server. False if nobody waits for it any more.

@@ -14,7 +14,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Connection, Link, Notice, Subscriptions, handshake,
     http::Endpoint,
-    link::{OnNotice, Transport},
+    link::{NOT_A_MESSAGE, OnNotice, Transport},
     process::Process,
     stdio,
 };
@@ -167,6 +167,9 @@ impl Server {
                 (Arc::<str>::from(self.name.as_str()), self.notices.clone(), tools_changed.clone());
             Arc::new(move |method, params| match method {
                 "notifications/tools/list_changed" => tools_changed.notify_one(),
+                NOT_A_MESSAGE => {
+                    log::info!(target: "server", "[{server}] ignored, since it is not a whole message: {params}")
+                }
                 _ => drop(notices.send(Notice::Message {
                     server: server.clone(),
                     method: method.into(),

@@ -105,6 +105,9 @@ impl Incoming {
             Err(error @ JsonError::Syntax(_)) => {
                 return reject(code::PARSE_ERROR, Reason::MalformedMessage, &error.to_string());
             }
+            Err(error @ JsonError::TooLarge) => {
+                return reject(code::INVALID_REQUEST, Reason::MessageTooLarge, &error.to_string());
+            }
             Err(error) => return invalid(&error.to_string()),
         };
         if message.get("jsonrpc").is_some_and(|version| version != "2.0") {

@@ -30,7 +30,9 @@ pub(super) fn check(
     only: Option<&str>,
 ) -> Result<(), Box<Rejection>> {
     let mirrors = |name: &HeaderName, expected: &str| match head.get(name).and_then(headers::decode) {
-        Some(found) if found == expected => Ok(()),
+        Some(found) if found == expected && head.get_all(name).iter().count() == 1 => Ok(()),
+        // They are required only where there is no session.
+        _ if !head.contains_key(name) && *name != headers::VERSION && !is_stateless(head) => Ok(()),
         _ => Err(Box::new(request.reject(
             code::HEADER_MISMATCH,
             format!("the header {name} is missing, or differs from the body"),
@@ -47,9 +49,6 @@ pub(super) fn check(
                 .into());
         }
         (None, _) => {}
-    }
-    if !is_stateless(head) {
-        return Ok(());
     }
     mirrors(&headers::METHOD, &request.method)?;
     let Some(name) = headers::named_param(&request.method).and_then(|key| request.param(key).as_str()) else {

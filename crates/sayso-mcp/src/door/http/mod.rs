@@ -48,6 +48,11 @@ impl Endpoint {
             }
             found => found.flatten(),
         };
+        if head.method != Method::POST
+            && let Some(refused) = self.refuse_revoked(&caller).await
+        {
+            return refused;
+        }
         match (head.method, session.zip(id)) {
             (Method::POST, session) => {
                 self.post(&head.headers, upload, session.map(|(session, _)| session), caller, only).await
@@ -72,6 +77,15 @@ impl Endpoint {
         }
     }
 
+    /// For what is not a request. The gateway checks the key of each request itself.
+    async fn refuse_revoked(&self, caller: &Caller) -> Option<Response<Body>> {
+        match self.gateway.runtime().is_live(caller).await {
+            Ok(true) => None,
+            Ok(false) => Some(refusal(StatusCode::UNAUTHORIZED, "this token was revoked; ask for a new one")),
+            Err(error) => Some(refusal(StatusCode::SERVICE_UNAVAILABLE, &error.to_string())),
+        }
+    }
+
     async fn post(
         &self,
         head: &HeaderMap,
@@ -92,6 +106,11 @@ impl Endpoint {
             }
             other => other,
         };
+        if matches!(message, Incoming::Notification { .. } | Incoming::Response { .. })
+            && let Some(refused) = self.refuse_revoked(&caller).await
+        {
+            return refused;
+        }
         let stateless = mirrors::is_stateless(head);
         let opens =
             !stateless && matches!(&message, Incoming::Request(request) if request.method == "initialize");
