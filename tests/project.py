@@ -162,7 +162,7 @@ class Project:
         return done
 
     def terminal(self, *args, typed="", status=0):
-        """Runs `sayso ARGS` on a terminal, and returns all that it showed there. A `status` of None is any."""
+        """Runs `sayso ARGS` on a terminal, and returns all that it showed. A `status` of None is any."""
         ours, theirs = pty.openpty()
         os.write(ours, typed.encode())
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
