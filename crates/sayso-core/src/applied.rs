@@ -44,7 +44,7 @@ impl Applied {
         let tools = reached.flat_map(|(name, definition)| Tool::all_of(&bundle.config, name, definition));
         let tools = tools.map(|tool| (tool.name().to_owned(), Arc::new(tool))).collect();
         let mut applied = Self { version, bundle, policy, tools, exposed: HashMap::new() };
-        for tool in applied.tools.values().filter(|tool| !tool.is_built_in()) {
+        for tool in applied.tools.values().filter(|tool| !tool.is_built_in() && !tool.is_hosted()) {
             for only in [None, Some(tool.server())] {
                 let name = applied.exposed_name(only, tool.server(), tool.own_name());
                 // A name that two tools would share reaches neither.
@@ -91,19 +91,19 @@ impl Applied {
         self.tools.get(name)
     }
 
-    /// The servers whose tools are not known yet.
+    /// The servers whose tools are not all known: those never reached, and hosted ones, whose host
+    /// can always register more.
     pub fn unreached(&self) -> impl Iterator<Item = &str> {
-        self.config()
-            .servers
-            .keys()
-            .filter(|name| !self.bundle.servers.contains_key(*name))
-            .map(String::as_str)
+        let servers = self.config().servers.iter();
+        servers
+            .filter(|(name, it)| it.hosted || !self.bundle.servers.contains_key(*name))
+            .map(|(name, _)| name.as_str())
     }
 
-    /// Whether this is such a server, or could be one of its tools.
+    /// Whether this is such a server, or could be a tool that one of them is yet to show.
     pub fn is_unreached(&self, name: &str) -> bool {
         let server = name.split_once('.').map_or(name, |(server, _)| server);
-        self.unreached().any(|unreached| unreached == server)
+        self.tool(name).is_none() && self.unreached().any(|unreached| unreached == server)
     }
 
     /// The servers on which policy is recorded and not enforced.
@@ -128,8 +128,9 @@ impl Applied {
 
     /// The one server that a door exposes, if it is one: the one it asked for, or the only one there is.
     pub fn sole_server<'a>(&'a self, only: Option<&'a str>) -> Option<&'a str> {
-        let servers = &self.config().servers;
-        only.or(servers.keys().next().filter(|_| servers.len() == 1).map(String::as_str))
+        let mut servers =
+            self.config().servers.iter().filter(|(_, server)| !server.hosted).map(|(name, _)| name.as_str());
+        only.or(servers.next().filter(|_| servers.next().is_none()))
     }
 
     /// A tool's name for an MCP client of a door that exposes `only` that server, or all.

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Applied, Caller, Reason, Refusal, Ruling, Timestamp, Verdict, World,
-    config::Mode,
+    Applied, Call, Caller, Reason, Refusal, Ruling, Timestamp, World,
     json::Object,
-    policy::Request,
     text::{clip, suggest},
-    tool::{Admitted, Site, Tool},
+    tool::{Site, Tool},
 };
 
 /// What an agent asks for. All of it is untrusted.
@@ -21,6 +19,12 @@ pub struct Proposal {
     /// The MCP method, where it only stands in for the tool: subscribing to a resource is judged as
     /// reading it.
     pub via: Option<&'static str>,
+    /// The agent's own words. They are recorded and shown to people, and no rule reads them.
+    pub justification: Option<String>,
+    /// Claims about the world, for the call to run only if they hold.
+    pub expect: Vec<Value>,
+    /// An idempotency key.
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +37,11 @@ pub enum ToolRef {
 
 impl Proposal {
     pub fn new(tool: &str, args: Object) -> Self {
-        Self { tool: ToolRef::Named(tool.to_owned()), args, via: None }
+        Self::of(ToolRef::Named(tool.to_owned()), args)
+    }
+
+    pub fn of(tool: ToolRef, args: Object) -> Self {
+        Self { tool, args, via: None, justification: None, expect: Vec::new(), key: None }
     }
 }
 
@@ -70,45 +78,6 @@ pub enum Offer {
     Gone,
 }
 
-/// An admitted call. Nothing can change it, so what is checked is what is recorded and run.
-#[derive(Debug)]
-pub struct Call {
-    tool: Arc<Tool>,
-    args: Value,
-    args_json: Box<RawValue>,
-    resources: Vec<String>,
-    environment: String,
-    via: Option<&'static str>,
-}
-
-impl Call {
-    pub fn tool(&self) -> &Arc<Tool> {
-        &self.tool
-    }
-
-    /// The normalised arguments: always an object.
-    pub fn args(&self) -> &Value {
-        &self.args
-    }
-
-    /// The same, as the text to send.
-    pub fn args_json(&self) -> &RawValue {
-        &self.args_json
-    }
-
-    pub fn resources(&self) -> &[String] {
-        &self.resources
-    }
-
-    pub fn environment(&self) -> &str {
-        &self.environment
-    }
-
-    pub fn via(&self) -> Option<&'static str> {
-        self.via
-    }
-}
-
 /// What policy says of one proposal. Only [`decide`] and [`Decision::refuse`] make one, and it
 /// counts for nothing until it is [committed](crate::ledger::commit).
 pub struct Decision {
@@ -118,11 +87,13 @@ pub struct Decision {
     pub(crate) matter: Matter,
     /// The arguments as evidence may hold them, where that is not the call's own text.
     pub(crate) recorded_args: Option<Box<RawValue>>,
+    pub(crate) justification: Option<String>,
+    pub(crate) expect: Vec<Value>,
     pub(crate) ruling: Ruling,
 }
 
 pub(crate) enum Matter {
-    Admitted(Call),
+    Admitted(Box<Call>),
     /// With the tool or method that it named, if it got that far.
     Refused(Option<String>),
 }
@@ -135,39 +106,41 @@ pub fn decide(
     world: &dyn World,
     now: Timestamp,
 ) -> Decision {
-    let call = match admit(applied, caller, proposal, offer, world) {
-        Ok(call) => call,
+    let decision = match admit(applied, caller, proposal, offer, world) {
+        Ok(call) => {
+            let request = call.request(applied.subject(caller, call.tool()), now);
+            let ruling = Ruling::of_judgement(applied.policy().judge(&request), &request);
+            let recorded_args = call.tool().redact(call.args()).as_ref().and_then(raw);
+            Decision {
+                recorded_args,
+                ..Decision::new(applied, caller, Matter::Admitted(call.into()), ruling, now)
+            }
+        }
         Err(refusal) => {
             let found = proposal.tool.find(applied);
             let name = found.map_or_else(|| proposal.tool.full_name(applied), |tool| tool.name().to_owned());
             let recorded_args = raw(&refused_args(applied, &name, &proposal.args));
-            return Decision {
-                recorded_args,
-                ..Decision::refuse(applied, caller, Some(&name), refusal, now)
-            };
+            Decision { recorded_args, ..Decision::refuse(applied, caller, Some(&name), refusal, now) }
         }
     };
-    let subject = applied.subject(caller, &call.tool);
-    let request = Request {
-        subject,
-        resources: &call.resources,
-        args: &call.args,
-        environment: &call.environment,
-        now,
-    };
-    let ruling = Ruling::of_judgement(applied.policy().judge(&request), &request);
-    let recorded_args = call.tool.redact(&call.args).as_ref().and_then(raw);
-    Decision {
-        applied: applied.clone(),
-        caller: caller.clone(),
-        now,
-        matter: Matter::Admitted(call),
-        recorded_args,
-        ruling,
-    }
+    Decision { justification: proposal.justification.clone(), expect: proposal.expect.clone(), ..decision }
 }
 
 impl Decision {
+    fn new(applied: &Arc<Applied>, caller: &Caller, matter: Matter, ruling: Ruling, now: Timestamp) -> Self {
+        let (applied, caller) = (applied.clone(), caller.clone());
+        Self {
+            applied,
+            caller,
+            now,
+            matter,
+            recorded_args: None,
+            justification: None,
+            expect: Vec::new(),
+            ruling,
+        }
+    }
+
     /// The decision on a message that never became a proposal.
     pub fn refuse(
         applied: &Arc<Applied>,
@@ -177,8 +150,7 @@ impl Decision {
         now: Timestamp,
     ) -> Self {
         let matter = Matter::Refused(named.map(|name| clip(name, 200).into_owned()));
-        let ruling = Ruling::of_refusal(refusal);
-        Self { applied: applied.clone(), caller: caller.clone(), now, matter, recorded_args: None, ruling }
+        Self::new(applied, caller, matter, Ruling::of_refusal(refusal), now)
     }
 
     pub fn caller(&self) -> &Caller {
@@ -189,18 +161,12 @@ impl Decision {
         &self.ruling
     }
 
-    pub(crate) fn call(&self) -> Option<&Call> {
+    /// None if it was refused at admission.
+    pub fn call(&self) -> Option<&Call> {
         match &self.matter {
             Matter::Admitted(call) => Some(call),
             Matter::Refused(_) => None,
         }
-    }
-
-    /// Whether policy would stop the call and its server is only being observed.
-    pub(crate) fn is_observed(&self) -> bool {
-        self.ruling.verdict != Verdict::Allow
-            && self.ruling.gate() != crate::Gate::Admission
-            && self.call().is_some_and(|call| call.tool.mode() == Mode::Observe)
     }
 }
 
@@ -211,23 +177,24 @@ fn admit(
     offer: Offer,
     world: &dyn World,
 ) -> Result<Call, Refusal> {
-    let tool = match (proposal.tool.find(applied), offer) {
-        (Some(tool), Offer::AsApplied) => tool,
+    match (proposal.tool.find(applied), offer) {
+        (Some(tool), _) if tool.is_hosted() && !caller.is_host => Err(Refusal::new(
+            Reason::UnknownTool,
+            "this tool runs in a host program, and needs a key made with `--host`",
+        )),
+        (Some(tool), Offer::AsApplied) => {
+            Call::admit(tool, caller, proposal, Site { world, root: &applied.bundle().root })
+        }
         (_, Offer::Unapplied) => {
             let message =
                 "this tool is new or has changed, and is withheld until the user runs `sayso apply`";
-            return Err(Refusal::new(Reason::ToolWithheld, message));
+            Err(Refusal::new(Reason::ToolWithheld, message))
         }
         (Some(_), Offer::Gone) => {
-            return Err(Refusal::new(Reason::UnknownTool, "its server no longer offers this tool"));
+            Err(Refusal::new(Reason::UnknownTool, "its server no longer offers this tool"))
         }
-        (None, _) => return Err(unknown_tool(applied, caller, &proposal.tool)),
-    };
-    let Admitted { args, resources, environment } =
-        tool.admit(proposal.args.clone(), Site { world, root: &applied.bundle().root })?;
-    let args_json =
-        raw(&args).ok_or_else(|| Refusal::new(Reason::InvalidArguments, "the arguments are not JSON"))?;
-    Ok(Call { tool: tool.clone(), args, args_json, resources, environment, via: proposal.via })
+        (None, _) => Err(unknown_tool(applied, caller, &proposal.tool)),
+    }
 }
 
 fn unknown_tool(applied: &Applied, caller: &Caller, wanted: &ToolRef) -> Refusal {
@@ -268,6 +235,6 @@ fn refused_args(applied: &Applied, tool: &str, args: &Object) -> Value {
     Value::Object(args.iter().map(kept).collect())
 }
 
-fn raw(value: &Value) -> Option<Box<RawValue>> {
+pub(crate) fn raw(value: &Value) -> Option<Box<RawValue>> {
     serde_json::value::to_raw_value(value).ok()
 }

@@ -25,16 +25,51 @@ pub struct Caller {
     pub run: Arc<str>,
     /// The digest of the token, so that each decision can check that it is not revoked.
     pub key: Option<Hash>,
+    /// Whether it is the program that an agent runs in, which may name runs and run hosted tools.
+    pub is_host: bool,
 }
 
 impl Caller {
     /// A caller in its standing run, named by the program that embeds or starts sayso.
     pub fn local(name: &str) -> Self {
-        Self { name: name.into(), source: Source::Local, run: STANDING_RUN.into(), key: None }
+        Self { name: name.into(), source: Source::Local, run: STANDING_RUN.into(), key: None, is_host: true }
     }
 
     pub fn in_run(self, run: &str) -> Self {
         Self { run: run.into(), ..self }
+    }
+}
+
+crate::codes! {
+    /// How an approver was identified.
+    pub enum ApproverSource {
+        /// At a terminal, and able to open the store.
+        Local = "local",
+        Key = "key",
+        /// Answered a form in a client that the config trusts to reach them.
+        Form = "form",
+    }
+}
+
+/// A person who approves, rejects, revokes or reconciles.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Approver {
+    pub name: String,
+    pub source: ApproverSource,
+    /// The digest of the token, so that a claim can check that it is not revoked.
+    pub key: Option<Hash>,
+}
+
+impl Approver {
+    /// The name of whoever is at a terminal and can open the store. No key can have it.
+    pub const OWNER: &str = "owner";
+
+    pub fn owner() -> Self {
+        Self { name: Self::OWNER.into(), source: ApproverSource::Local, key: None }
+    }
+
+    pub(crate) fn is_owner(&self) -> bool {
+        self.name == Self::OWNER && self.source != ApproverSource::Key
     }
 }
 

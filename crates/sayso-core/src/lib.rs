@@ -5,6 +5,7 @@
 //! shared state and records the result, inside the store's transaction.
 
 mod applied;
+mod call;
 pub mod config;
 mod decide;
 mod id;
@@ -16,6 +17,7 @@ pub mod policy;
 mod policy_tests;
 mod problem;
 mod ruling;
+mod selector;
 mod template;
 pub mod text;
 mod time;
@@ -24,13 +26,15 @@ mod verdict;
 pub mod world;
 
 pub use applied::{Applied, Bundle};
-pub use decide::{Call, Decision, Offer, Proposal, ToolRef, decide};
+pub use call::Call;
+pub use decide::{Decision, Offer, Proposal, ToolRef, decide};
 pub use id::ActionId;
-pub use identity::{Caller, STANDING_RUN, Source, check_name};
+pub use identity::{Approver, ApproverSource, Caller, STANDING_RUN, Source, check_name};
 pub(crate) use macros::{as_text, codes};
 pub use policy_tests::{TestReport, run_tests};
 pub use problem::{Place, Problem, Problems, Severity, SourceFile};
 pub use ruling::Ruling;
+pub use selector::Selector;
 pub use template::Template;
 pub use time::{Span, Timestamp};
 pub use verdict::{Gate, Reason, Refusal, State, Verdict};

@@ -33,6 +33,19 @@ impl Ruling {
         Self { verdict, reason, rules: Vec::new(), message, detail: None }
     }
 
+    /// A denial by a gate that is not policy's.
+    pub(crate) fn deny(reason: Reason, message: impl std::fmt::Display) -> Self {
+        Self::new(Verdict::Deny, reason, format!("Denied: {message}"))
+    }
+
+    /// An ask by such a gate. `cause` stands among the rules, so that an approval covers it and no other.
+    pub(crate) fn ask(reason: Reason, cause: String, why: impl std::fmt::Display) -> Self {
+        Self {
+            rules: vec![cause],
+            ..Self::new(Verdict::Ask, reason, format!("This call needs a person's approval, because {why}."))
+        }
+    }
+
     fn by(self, rules: &[&Rule]) -> Self {
         Self { rules: rules.iter().map(|rule| rule.id().to_owned()).collect(), ..self }
     }
@@ -72,7 +85,7 @@ impl Ruling {
         }
     }
 
-    fn of_denial(cause: Denial<'_>, request: &Request<'_>) -> Self {
+    pub(crate) fn of_denial(cause: Denial<'_>, request: &Request<'_>) -> Self {
         let deny = |reason, message| Self::new(Verdict::Deny, reason, message);
         match cause {
             Denial::Forbidden(rules) => {

@@ -13,7 +13,10 @@ crate::codes! {
     /// In the order that a call meets them.
     pub enum Gate {
         Admission = "admission",
+        Halt = "halt",
         Policy = "policy",
+        Consistency = "consistency",
+        Budget = "budget",
         Approval = "approval",
     }
 }
@@ -29,12 +32,31 @@ crate::codes! {
         ToolWithheld = "tool_withheld",
         InvalidArguments = "invalid_arguments",
         KeyRevoked = "key_revoked",
+        Halted = "halted",
         Permitted = "permitted",
         Forbidden = "forbidden",
         NoMatchingRule = "no_matching_rule",
         RuleFailed = "rule_failed",
         ValueDoesNotFit = "value_does_not_fit",
+        /// It was given an earlier call's answer, and did not run.
+        Repeat = "repeat",
+        KeyReused = "idempotency_key_reused",
+        AlreadyRunning = "already_running",
+        RepeatAfterFailure = "repeat_after_failure",
+        RepeatFromOtherRun = "repeat_from_other_run",
+        EarlierOutcomeUnknown = "earlier_outcome_unknown",
+        ClaimUnchecked = "claim_without_fact",
+        OverBudget = "over_budget",
+        InvalidAmount = "invalid_amount",
         ApprovalMissing = "missing",
+        ApprovalInvalid = "invalid",
+        ApprovalRevoked = "revoked",
+        UnauthorizedApprover = "unauthorized_approver",
+        ApprovalNotYetValid = "not_yet_valid",
+        ApprovalExpired = "expired",
+        ApprovalValidated = "validated",
+        ApprovalRejected = "rejected",
+        TooManyWaiting = "too_many_waiting",
     }
 }
 
@@ -45,14 +67,39 @@ impl Reason {
             MalformedMessage | MessageTooLarge | BatchRefused | UnknownMethod | UnknownTool
             | ToolWithheld | InvalidArguments | KeyRevoked => Gate::Admission,
             Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit => Gate::Policy,
-            ApprovalMissing => Gate::Approval,
+            Halted => Gate::Halt,
+            Repeat
+            | KeyReused
+            | AlreadyRunning
+            | RepeatAfterFailure
+            | RepeatFromOtherRun
+            | EarlierOutcomeUnknown
+            | ClaimUnchecked => Gate::Consistency,
+            OverBudget | InvalidAmount => Gate::Budget,
+            ApprovalMissing | ApprovalInvalid | ApprovalRevoked | UnauthorizedApprover
+            | ApprovalNotYetValid | ApprovalExpired | ApprovalValidated | ApprovalRejected
+            | TooManyWaiting => Gate::Approval,
         }
+    }
+
+    /// Whether the call was denied only because of another one.
+    pub fn is_conflict(self) -> bool {
+        matches!(self, Self::KeyReused | Self::AlreadyRunning)
     }
 }
 
 crate::codes! {
-    /// How an action ended.
+    /// Where an action stands.
     pub enum State {
+        Denied = "denied",
+        /// For a person.
+        Waiting = "waiting",
+        /// It runs when its caller makes the call again.
+        Approved = "approved",
+        Rejected = "rejected",
+        Revoked = "revoked",
+        Expired = "expired",
+        Running = "running",
         Succeeded = "succeeded",
         /// It was answered with an error, or never sent.
         Failed = "failed",

@@ -74,7 +74,9 @@ impl ExportVerifier {
                 let seq = self.verifier.records();
                 self.checkpoint = Some(parse_checkpoint_line(line).ok_or_else(|| match cause {
                     // A line that merely stops is a torn write, not an edit.
-                    cause if cause.is_eof() => Broken::Unfinished { records: seq },
+                    _ if serde_json::from_str::<&RawValue>(line).is_err_and(|error| error.is_eof()) => {
+                        Broken::Unfinished { records: seq }
+                    }
                     cause => Broken::Unreadable { seq, cause: cause.to_string() },
                 })?);
                 Ok(())

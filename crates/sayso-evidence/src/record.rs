@@ -16,6 +16,11 @@ pub struct Leaf {
     /// The version of the config, policy and tool definitions that was in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<u64>,
+    /// How a person's approval stood.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller: Option<String>,
     /// The version of sayso that decided.

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use sayso_core::{Applied, Offer, ToolRef, ledger::Cause};
-use serde_json::{Value, value::RawValue};
+use sayso_core::{Applied, Offer, ToolRef, ledger::Outcome};
 
 use crate::Permit;
 
@@ -17,31 +16,9 @@ pub trait Executor: Send {
 
     /// Sends the call once, and never again unless it certainly did not start.
     fn execute(&mut self, permit: Permit) -> impl Future<Output = Outcome> + Send;
-}
 
-#[derive(Clone, Debug)]
-pub struct Outcome {
-    pub cause: Cause,
-    /// The tool's result, or its server's error, as it came. It is never recorded.
-    pub body: Option<Box<RawValue>>,
-    /// What went wrong, for the caller, where there is no body to say it.
-    pub note: String,
-}
-
-impl Outcome {
-    pub fn answered(result: &Value) -> Self {
-        Self {
-            cause: Cause::Answered,
-            body: serde_json::value::to_raw_value(result).ok(),
-            note: String::new(),
-        }
-    }
-
-    pub fn with_body(cause: Cause, body: Box<RawValue>) -> Self {
-        Self { cause, body: Some(body), note: String::new() }
-    }
-
-    pub fn without_answer(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, body: None, note: note.into() }
+    /// Whether the caller has cancelled or gone, and so will not see the outcome.
+    fn caller_has_left(&self) -> bool {
+        false
     }
 }

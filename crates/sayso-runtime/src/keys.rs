@@ -38,16 +38,17 @@ impl Runtime {
     pub async fn identify(&self, token: &str) -> Result<Option<Key>> {
         let digest = keys::digest(token);
         let known = self.0.known_keys.lock().get(&digest).cloned();
-        if known.is_some() { Ok(known) } else { self.look_up(digest).await }
+        if known.is_some() { Ok(known) } else { self.live_key(digest).await }
     }
 
     /// False once the key that identified this caller is revoked.
     pub async fn is_live(&self, caller: &Caller) -> Result<bool> {
         let Some(digest) = caller.key else { return Ok(true) };
-        Ok(self.look_up(digest).await?.is_some())
+        Ok(self.live_key(digest).await?.is_some())
     }
 
-    async fn look_up(&self, digest: sayso_evidence::Hash) -> Result<Option<Key>> {
+    /// Asks the store, not the cache.
+    pub async fn live_key(&self, digest: sayso_evidence::Hash) -> Result<Option<Key>> {
         let key = self.store().read(|tables| keys::live(tables, &digest)).await?;
         match &key {
             Some(key) => self.0.known_keys.lock().insert(digest, key.clone()),

@@ -1,7 +1,7 @@
 //! The pipeline that every door leads to, and the library that a Rust program embeds.
 //!
 //! ```
-//! use sayso_runtime::{Caller, Executor, Outcome, Permit, Proposal, Reply, Runtime, core};
+//! use sayso_runtime::{Caller, Executor, Outcome, Permit, Proposal, Runtime, core};
 //! use serde_json::json;
 //!
 //! struct Bank;
@@ -31,23 +31,32 @@
 //!
 //! let refund = |cents: u32| Proposal::new("pay.refund", [("cents".to_owned(), cents.into())].into_iter().collect());
 //! let caller = Caller::local("support");
-//! assert!(matches!(runtime.call(&caller, &refund(500), &mut Bank).await?, Reply::Ran(_)));
-//! assert!(matches!(runtime.call(&caller, &refund(501), &mut Bank).await?, Reply::Stopped(_)));
+//! assert_eq!(runtime.call(&caller, &refund(500), &mut Bank).await?.state, core::State::Succeeded);
+//! assert_eq!(runtime.call(&caller, &refund(501), &mut Bank).await?.state, core::State::Denied);
+//! runtime.close().await;
 //! # Ok(())
 //! # }
 //! ```
 
 mod executor;
+mod hosted;
 mod keys;
 mod machine;
+mod people;
 mod permit;
 mod pipeline;
+mod reply;
 mod runtime;
+mod upkeep;
 
-pub use executor::{Executor, Outcome};
+pub use executor::Executor;
 pub use machine::Machine;
+pub use people::Waiting;
 pub use permit::Permit;
-pub use pipeline::{Ran, Reply};
+pub use reply::{Reply, lapsed_message};
 pub use runtime::{ApplyError, Runtime};
 pub use sayso_core as core;
-pub use sayso_core::{Caller, Proposal, ledger::StoreError};
+pub use sayso_core::{
+    Approver, Caller, Proposal,
+    ledger::{Outcome, StoreError},
+};

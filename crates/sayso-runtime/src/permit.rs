@@ -1,6 +1,9 @@
 //! The only way to execute.
 
-use sayso_core::{ActionId, Call, ledger::Cleared};
+use sayso_core::{
+    ActionId, Call, Timestamp,
+    ledger::{Cleared, Ticket},
+};
 
 /// Proof that a call was allowed and that its decision is on disk. An [`Executor`](crate::Executor)
 /// takes it by value, so one permit is one execution.
@@ -33,10 +36,26 @@ pub struct Permit(pub(crate) Cleared);
 
 impl Permit {
     pub fn id(&self) -> ActionId {
-        self.0.id()
+        self.0.ticket().id
     }
 
     pub fn call(&self) -> &Call {
         self.0.call()
+    }
+
+    /// For a hosted tool: with no outcome reported by then, it is unknown.
+    pub fn deadline(&self) -> Timestamp {
+        self.0.deadline()
+    }
+
+    /// Whether the call has spent an approval, a key or a budget. If its tool asks for input, it
+    /// must then get that under this permit, since the same call again would not be free.
+    pub fn is_single(&self) -> bool {
+        self.0.is_single()
+    }
+
+    /// For [`Runtime::settle_late`](crate::Runtime::settle_late).
+    pub fn ticket(&self) -> Ticket {
+        self.0.ticket()
     }
 }

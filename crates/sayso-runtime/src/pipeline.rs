@@ -1,36 +1,29 @@
 //! admit → decide → commit → execute → settle
 
 use sayso_core::{
-    ActionId, Caller, Decision, Proposal, Reason, Refusal, Ruling, State,
-    config::Effect,
-    decide,
-    ledger::{self, Cause, Committed, Result, Stopped, StoreError},
+    ActionId, Caller, Decision, Proposal, Reason, Refusal, Ruling, Span, State, Verdict, decide,
+    ledger::{self, Cause, Committed, Ending, Outcome, Repeated, Result, Stopped, StoreError, Ticket},
 };
-use sayso_store::{Durability, Store};
+use sayso_store::{Durability, Written};
 
-use crate::{Executor, Outcome, Permit, Runtime};
+use crate::{Executor, Permit, Reply, Runtime, Waiting, upkeep::Unreported};
 
-/// Each round means that yet another version was applied within one decision.
-const MAX_ROUNDS: usize = 16;
+/// Each round means that yet another version was applied within one decision, or that yet another
+/// call took its key and never left.
+const MAX_ROUNDS: usize = 64;
+/// A permit that is this old may have been given up for unknown, as after the process was paused.
+const STALE_PERMIT: Span = Span::seconds(12);
 
-#[derive(Debug)]
-pub enum Reply {
-    /// Denied, or in need of a person. Nothing ran.
-    Stopped(Stopped),
-    Ran(Ran),
-}
-
-#[derive(Debug)]
-pub struct Ran {
-    pub id: ActionId,
-    /// Anything but an allow means that the server is only observed.
-    pub ruling: Ruling,
-    pub state: State,
-    pub outcome: Outcome,
+enum Round {
+    Done(Box<Reply>),
+    Cleared(Box<Reply>, Permit, Unreported),
+    Await(ActionId),
+    Again,
 }
 
 impl Runtime {
-    /// Takes one proposal through the whole pipeline. On an error nothing ran.
+    /// Takes one proposal through the whole pipeline. On an error nothing ran. A call that needs a
+    /// person returns at once: make it again when it is [approved](Self::wait_while).
     ///
     /// If the future is dropped while the call runs, its outcome is recorded as cancelled.
     pub async fn call(
@@ -41,7 +34,12 @@ impl Runtime {
     ) -> Result<Reply> {
         for _ in 0..MAX_ROUNDS {
             let mut applied = self.applied();
-            let offer = executor.offer(&applied, &proposal.tool).await;
+            let is_hosted = proposal.tool.find(&applied).is_some_and(|tool| tool.is_hosted());
+            let offer = if is_hosted {
+                sayso_core::Offer::AsApplied
+            } else {
+                executor.offer(&applied, &proposal.tool).await
+            };
             if proposal.tool.find(&applied).is_none() {
                 // The wait may have ended in its server's first contact.
                 let latest = self.refresh().await?;
@@ -49,92 +47,143 @@ impl Runtime {
                     continue;
                 }
             }
-            let decision =
-                decide(&applied, caller, proposal, offer, self.world(), self.store().ambient().now());
-            match self.commit(decision).await? {
-                Committed::Cleared(cleared) => {
-                    return Ok(Reply::Ran(self.run(Permit(cleared), executor).await));
+            let now = self.now();
+            match self.commit(decide(&applied, caller, proposal, offer, self.world(), now)).await? {
+                Round::Done(reply) => return Ok(*reply),
+                Round::Cleared(reply, permit, unreported) if is_hosted => {
+                    unreported.dismiss();
+                    return Ok(Reply { permit: Some(permit), ..*reply });
                 }
-                Committed::Stopped(stopped) => return Ok(Reply::Stopped(stopped)),
-                Committed::Stale => {}
+                Round::Cleared(reply, permit, mut unreported) => {
+                    let outcome = if self.now() < now + STALE_PERMIT {
+                        unreported.ending = Ending::unattended(Cause::Cancelled);
+                        executor.execute(permit).await
+                    } else {
+                        Outcome::without_answer(Cause::NotSent, "too long had passed since it was decided")
+                    };
+                    let (state, outcome) = self.settle(unreported, outcome, executor.caller_has_left()).await;
+                    return Ok(Reply { state, outcome: Some(outcome), ..*reply });
+                }
+                Round::Await(id) => drop(self.wait_while(id, State::Running).await?),
+                Round::Again => {}
             }
         }
         Err(StoreError::Busy)
     }
 
     /// Records a message that was refused before it became a proposal. `named` is its tool or method.
-    pub async fn refuse(&self, caller: &Caller, named: Option<&str>, refusal: Refusal) -> Result<Stopped> {
+    pub async fn refuse(&self, caller: &Caller, named: Option<&str>, refusal: Refusal) -> Result<Reply> {
         for _ in 0..MAX_ROUNDS {
-            let decision = Decision::refuse(
-                &self.applied(),
-                caller,
-                named,
-                refusal.clone(),
-                self.store().ambient().now(),
-            );
-            if let Committed::Stopped(stopped) = self.commit(decision).await? {
-                return Ok(stopped);
+            if let Round::Done(reply) = self
+                .commit(Decision::refuse(&self.applied(), caller, named, refusal.clone(), self.now()))
+                .await?
+            {
+                return Ok(*reply);
             }
         }
         Err(StoreError::Busy)
     }
 
     /// Returns once the decision is synced.
-    async fn commit(&self, decision: Decision) -> Result<Committed> {
-        let key = decision.caller().key;
-        let committed =
-            self.store().write(Durability::Synced, |ledger| ledger::commit(ledger, decision)).await?.value;
-        match (&committed, key) {
-            (Committed::Stale, _) => drop(self.refresh().await?),
-            (Committed::Stopped(stopped), Some(digest)) if stopped.ruling.reason == Reason::KeyRevoked => {
-                self.0.known_keys.lock().remove(&digest);
+    async fn commit(&self, decision: Decision) -> Result<Round> {
+        let (caller, tool) = (decision.caller().clone(), decision.call().map(|call| call.tool().clone()));
+        let is_keyed = decision.call().is_some_and(|call| call.is_keyed());
+        let (process, workload) = (self.0.process.clone(), self.0.workload.clone());
+        // The guard is made inside the transaction. If that lands and reports failure, or nobody is
+        // waiting any more, dropping it is what says that the call was never sent.
+        let transition = move |ledger: &mut dyn ledger::Ledger| {
+            let (committed, seq) = ledger::commit(ledger, decision, &process)?;
+            let unreported = if let Committed::Cleared(cleared) = &committed {
+                Some(Unreported::new(&workload, cleared))
+            } else {
+                None
+            };
+            Ok((committed, seq, unreported))
+        };
+        let Written { value: (committed, seq, unreported), batch } =
+            self.store().write(Durability::Synced, transition).await?;
+        let reply = |id, state, ruling: Ruling| Reply {
+            id,
+            state,
+            ruling,
+            outcome: None,
+            expires: None,
+            permit: None,
+            is_keyed,
+            record: (batch, seq),
+        };
+        Ok(match (committed, unreported) {
+            (Committed::Cleared(cleared), Some(mut unreported)) => {
+                unreported.is_recorded = true;
+                if let Ruling { verdict: verdict @ (Verdict::Ask | Verdict::Deny), reason, .. } =
+                    cleared.ruling()
+                {
+                    log::warn!(
+                        "OBSERVE MODE: {} runs, though its verdict is {verdict} ({reason})",
+                        cleared.ticket().id
+                    );
+                }
+                Round::Cleared(
+                    reply(cleared.ticket().id, State::Running, cleared.ruling().clone()).into(),
+                    Permit(cleared),
+                    unreported,
+                )
             }
-            (Committed::Stopped(_) | Committed::Cleared(_), _) => {}
-        }
-        Ok(committed)
+            (Committed::Stopped(Stopped { id, state, ruling, expires, is_new_request }), _) => {
+                if let Some(digest) = caller.key.filter(|_| ruling.reason == Reason::KeyRevoked) {
+                    self.0.known_keys.lock().remove(&digest);
+                }
+                if let Some((tell, tool)) = self.0.on_waiting.get().filter(|_| is_new_request).zip(tool) {
+                    tell(self, Waiting { id, caller: &caller.name, tool: tool.name() });
+                }
+                Round::Done(Reply { expires, ..reply(id, state, ruling) }.into())
+            }
+            (Committed::Repeated(Repeated { id, state, ruling, outcome }), _) => {
+                Round::Done(Reply { outcome, ..reply(id, state, ruling) }.into())
+            }
+            (Committed::Await(id), _) => Round::Await(id),
+            (Committed::Stale | Committed::Cleared(_), _) => self.refresh().await.map(|_| Round::Again)?,
+        })
     }
 
-    async fn run(&self, permit: Permit, executor: &mut impl Executor) -> Ran {
-        let (id, ruling, effect) = (permit.id(), permit.0.ruling().clone(), permit.call().tool().effect());
-        let mut running = Running { store: self.store(), id, effect, settled: false };
-        let outcome = executor.execute(permit).await;
-        match running.settle(outcome.cause).await {
-            Ok(state) => Ran { id, ruling, state, outcome },
+    /// The result is released only once its outcome is written.
+    async fn settle(&self, mut unreported: Unreported, outcome: Outcome, unseen: bool) -> (State, Outcome) {
+        let ticket = unreported.ticket;
+        let ending = Ending {
+            cause: outcome.cause,
+            kept: (unseen || unreported.is_single).then(|| outcome.clone()),
+            unseen,
+        };
+        // If the write fails, upkeep tries it again, and by then the caller has been told less.
+        unreported.ending = Ending { unseen: true, ..ending.clone() };
+        match self
+            .store()
+            .write(Durability::Written, move |ledger| ledger::settle(ledger, ticket, ending))
+            .await
+        {
+            Ok(written) => {
+                unreported.dismiss();
+                (written.value, outcome)
+            }
             // The caller must not know more than the log does.
             Err(error) => {
-                let outcome = Outcome::without_answer(
+                let told = Outcome::without_answer(
                     Cause::Disconnected,
                     format!("its outcome was not recorded: {error}"),
                 );
-                Ran { id, ruling, state: outcome.cause.state(effect), outcome }
+                unreported.ending.kept = Some(outcome);
+                (told.cause.state(ticket.effect), told)
             }
         }
     }
-}
 
-/// A call between its permit and its outcome.
-struct Running<'a> {
-    store: &'a Store,
-    id: ActionId,
-    effect: Effect,
-    settled: bool,
-}
-
-impl Running<'_> {
-    fn settle(&mut self, cause: Cause) -> impl Future<Output = Result<State>> + use<> {
-        self.settled = true;
-        let (id, effect) = (self.id, self.effect);
-        let written =
-            self.store.write(Durability::Written, move |ledger| ledger::settle(ledger, id, effect, cause));
-        async { Ok(written.await?.value) }
-    }
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        if !self.settled {
-            // The write is queued whether or not anyone waits for it.
-            drop(self.settle(Cause::Cancelled));
-        }
+    /// Settles a call that was given up for unknown, and has been answered after all.
+    pub async fn settle_late(&self, ticket: Ticket, outcome: Outcome) -> Result<State> {
+        let ending = Ending { cause: outcome.cause, kept: Some(outcome), unseen: true };
+        Ok(self
+            .store()
+            .write(Durability::Written, move |ledger| ledger::settle(ledger, ticket, ending))
+            .await?
+            .value)
     }
 }

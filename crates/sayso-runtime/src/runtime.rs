@@ -1,17 +1,20 @@
 //! One process's hold on a store, and on what is applied there.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use sayso_core::{
-    Applied, Bundle, Problem, Problems, World,
-    ledger::{Result, StoreError, applied, keys::Key},
+    Applied, Bundle, Problem, Problems, Timestamp, World,
+    ledger::{Process, Result, StoreError, applied, keys::Key},
 };
 use sayso_evidence::Hash;
 use sayso_store::{Durability, Store, sqlite};
-use tokio::sync::watch;
 
-use crate::Machine;
+use crate::{Machine, people::OnWaiting, upkeep::Workload};
 
 /// Cheap to clone, and safe to share between tasks and threads.
 #[derive(Clone)]
@@ -21,10 +24,13 @@ pub(crate) struct Inner {
     pub store: Store,
     pub world: Arc<dyn World + Send + Sync>,
     /// A copy, which may lag. The writer turns back any decision that was made with a stale one.
-    applied: watch::Sender<Arc<Applied>>,
+    applied: Mutex<Arc<Applied>>,
     /// So that a burst of stale decisions compiles the new policy once.
     reloading: tokio::sync::Mutex<()>,
     pub known_keys: Mutex<HashMap<Hash, Key>>,
+    pub process: Arc<Process>,
+    pub workload: Arc<Workload>,
+    pub on_waiting: OnceLock<OnWaiting>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,20 +44,32 @@ pub enum ApplyError {
 }
 
 impl Runtime {
-    /// On the SQLite store at `path`, which is made if it is not there.
+    /// On the SQLite store at `path`, which is made if it is not there. A tokio task does its upkeep.
     pub async fn open(path: &Path) -> Result<Self> {
-        Self::new(sqlite::open(path)?, Arc::new(Machine)).await
+        let store = sqlite::open(path)?;
+        let applied = Arc::new(load(&store).await?);
+        let runtime = Self::without_upkeep(store, Arc::new(Machine), applied);
+        runtime.start_upkeep().await;
+        Ok(runtime)
     }
 
-    pub async fn new(store: Store, world: Arc<dyn World + Send + Sync>) -> Result<Self> {
-        let applied = watch::Sender::new(Arc::new(load(&store).await?));
-        Ok(Self(Arc::new(Inner {
+    /// Whoever calls this must call [`tend`](Self::tend) every second or so. `applied` is only a
+    /// first guess at what is in force.
+    pub fn without_upkeep(store: Store, world: Arc<dyn World + Send + Sync>, applied: Arc<Applied>) -> Self {
+        Self(Arc::new(Inner {
+            process: Arc::new(store.ambient().process()),
             store,
             world,
-            applied,
+            applied: Mutex::new(applied),
             reloading: Default::default(),
             known_keys: Mutex::default(),
-        })))
+            workload: Arc::default(),
+            on_waiting: OnceLock::new(),
+        }))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.store().ambient().now()
     }
 
     pub fn store(&self) -> &Store {
@@ -64,19 +82,15 @@ impl Runtime {
 
     /// What this process last saw in force.
     pub fn applied(&self) -> Arc<Applied> {
-        self.0.applied.borrow().clone()
-    }
-
-    /// Changes whenever this process sees a new version.
-    pub fn watch_applied(&self) -> watch::Receiver<Arc<Applied>> {
-        self.0.applied.subscribe()
+        self.0.applied.lock().clone()
     }
 
     /// What is in force now, whichever process applied it.
     pub async fn refresh(&self) -> Result<Arc<Applied>> {
         let _turn = self.0.reloading.lock().await;
         if self.store().read(|tables| applied::version(tables)).await? != self.applied().version() {
-            self.0.applied.send_replace(Arc::new(load(self.store()).await?));
+            let latest = Arc::new(load(self.store()).await?);
+            *self.0.applied.lock() = latest;
         }
         Ok(self.applied())
     }
@@ -95,7 +109,7 @@ impl Runtime {
         let written =
             self.store().write(Durability::Synced, move |ledger| applied::apply(ledger, after, bundle, &by));
         let version = written.await?.value.ok_or(ApplyError::Overtaken)?;
-        self.0.applied.send_replace(Arc::new(draft.with_version(version)));
+        *self.0.applied.lock() = Arc::new(draft.with_version(version));
         Ok(warnings)
     }
 }

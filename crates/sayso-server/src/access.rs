@@ -3,6 +3,13 @@
 use std::net::IpAddr;
 
 use http::{HeaderMap, Uri, header};
+use sayso_core::{Caller, check_name, ledger::keys::Key};
+use sayso_runtime::Runtime;
+
+use crate::refused::Refused;
+
+const RUN: &str = "sayso-run";
+pub const UNKNOWN_TOKEN: &str = "this token is unknown or revoked";
 
 /// Whether a browser sent this from another site.
 ///
@@ -21,7 +28,48 @@ pub fn is_foreign(head: &HeaderMap, listed: &[String]) -> bool {
     })
 }
 
-pub fn bearer_token(head: &HeaderMap) -> Option<&str> {
+/// The holder of a request's token.
+pub struct Bearer(pub Key);
+
+impl Bearer {
+    /// The key may have been revoked a moment ago: a decision checks that in its own transaction,
+    /// and anything else must ask [`live`](Self::live).
+    pub async fn of(runtime: &Runtime, head: &HeaderMap) -> Result<Self, Refused> {
+        let token =
+            bearer_token(head).ok_or_else(|| Refused::unauthorized("send `Authorization: Bearer TOKEN`"))?;
+        runtime.identify(token).await?.map(Self).ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN))
+    }
+
+    pub async fn live(self, runtime: &Runtime) -> Result<Self, Refused> {
+        runtime.live_key(self.0.digest).await?.map(Self).ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN))
+    }
+
+    /// The caller, in the run that the request names.
+    pub fn caller(&self, head: &HeaderMap) -> Result<Caller, Refused> {
+        let not_a_caller = || {
+            Refused::forbidden("this token is not a caller's; make one with `sayso key add --caller NAME`")
+        };
+        let caller = self.0.caller().ok_or_else(not_a_caller)?;
+        match head.get(RUN).map(|run| check_name(&String::from_utf8_lossy(run.as_bytes()))) {
+            None => Ok(caller),
+            Some(_) if !caller.is_host => {
+                Err(Refused::forbidden("only a key made with `--host` may name a run"))
+            }
+            Some(run) => {
+                Ok(caller.in_run(&run.map_err(|why| Refused::bad_request(format!("Sayso-Run: {why}")))?))
+            }
+        }
+    }
+
+    pub fn host(&self, head: &HeaderMap) -> Result<Caller, Refused> {
+        let host = Some(self.caller(head)?).filter(|caller| caller.is_host);
+        host.ok_or_else(|| {
+            Refused::forbidden("this needs a key made with `sayso key add --caller NAME --host`")
+        })
+    }
+}
+
+fn bearer_token(head: &HeaderMap) -> Option<&str> {
     let (scheme, token) = head.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -1,6 +1,8 @@
 //! `sayso serve`: the doors that are reached over HTTP.
 
 mod access;
+mod api;
+mod refused;
 mod routes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};

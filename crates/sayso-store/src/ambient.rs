@@ -1,17 +1,39 @@
-//! The clock and the dice, behind a trait so that a simulation can hold them.
+//! The clock, the dice and the process table, behind a trait so that a simulation can hold them.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    fs,
+    pin::Pin,
+    sync::LazyLock,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
-use sayso_core::Timestamp;
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
+use sayso_core::{Timestamp, ledger::Process};
 
 pub trait Ambient: Send + Sync {
     fn now(&self) -> Timestamp;
     /// Bytes that nobody can guess.
     fn random(&self) -> [u8; 16];
+    fn sleep(&self, time: Duration) -> Pin<Box<dyn Future<Output = ()> + Send>>;
+    /// A new name for this process.
+    fn process(&self) -> Process;
+    /// True only if it certainly has.
+    fn has_ended(&self, process: &Process) -> bool;
 }
 
 /// The operating system's.
 pub struct System;
+
+/// Empty where the system does not say, and then only a lease can tell that a process has ended.
+static PLACE: LazyLock<String> = LazyLock::new(|| {
+    let place = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .ok()
+        .zip(fs::read_link("/proc/self/ns/pid").ok());
+    place.map_or(String::new(), |(boot, namespace)| format!("{} {}", boot.trim(), namespace.display()))
+});
 
 impl Ambient for System {
     fn now(&self) -> Timestamp {
@@ -26,5 +48,22 @@ impl Ambient for System {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
         bytes
+    }
+
+    fn sleep(&self, time: Duration) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(tokio::time::sleep(time))
+    }
+
+    fn process(&self) -> Process {
+        Process {
+            id: u128::from_le_bytes(self.random()) as u32,
+            pid: std::process::id(),
+            place: PLACE.clone(),
+        }
+    }
+
+    fn has_ended(&self, process: &Process) -> bool {
+        let pid = Pid::from_raw(process.pid as i32).filter(|_| !PLACE.is_empty() && process.place == *PLACE);
+        pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
     }
 }

@@ -2,13 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use sayso_core::ledger::{Result, StoreError};
+use sayso_core::{
+    ActionId,
+    ledger::{Result, StoreError},
+};
 use sayso_evidence::{
     Broken, Checkpoint, Frontier, Hash, PublicKey, Receipt, SignedCheckpoint, Signer, Verified, Verifier,
     proof::{self, Nodes},
 };
 
-use crate::{Connection, Seal, Tables};
+use crate::{Connection, Seal, Stored, Tables};
 
 /// Runs `read` in one read transaction.
 pub fn snapshot<T>(
@@ -38,7 +41,7 @@ pub fn verify(
     let (size, newest) = (tables.size()?, last_signature(tables)?);
     let mut verifier = Verifier::new(key.clone(), earlier.clone());
     let (mut broken, mut signed) = (None, None);
-    tables.records(0, &mut |seq, record| {
+    tables.records(0, &mut |Stored { seq, about, record }| {
         progress(seq);
         let expected = verifier.records();
         broken = if seq == expected {
@@ -46,7 +49,11 @@ pub fn verify(
         } else {
             Some(Broken::Order { expected, found: seq })
         };
-        if let Some((size, seal)) = newest.as_ref().filter(|(size, _)| *size == seq + 1) {
+        // It is outside the tree, but it is how an action's later records are found.
+        if broken.is_none() && about != first_record(record.leaf).filter(|&first| first < seq) {
+            broken = Some(Broken::Leaf { seq });
+        }
+        if let Some((size, seal)) = newest.as_ref().filter(|(size, _)| size.checked_sub(1) == Some(seq)) {
             signed =
                 seal.checkpoint(key, *size, verifier.root()).map(|checkpoint| verifier.finish(&checkpoint));
         }
@@ -66,6 +73,12 @@ pub fn verify(
             Err(Broken::Unsigned { records: pending })
         }
     })())
+}
+
+/// Inside a string a quotation mark is escaped, so this text can only be the leaf's own `id`.
+fn first_record(leaf: &str) -> Option<u64> {
+    let (id, _) = leaf.split_once(r#""id":""#)?.1.split_once('"')?;
+    id.parse().ok().map(ActionId::seq)
 }
 
 fn nothing_signed(key: &PublicKey, earlier: Option<Checkpoint>) -> std::result::Result<Verified, Broken> {
@@ -100,19 +113,19 @@ pub fn receipt(tables: &dyn Tables, seq: u64, checkpoint: SignedCheckpoint) -> R
     Ok(Some(Receipt {
         seq,
         leaf: record.leaf,
-        proof: proof::inclusion(&Stored(tables), seq, size)?,
+        proof: proof::inclusion(&Hashes(tables), seq, size)?,
         checkpoint,
     }))
 }
 
 /// Proves that the first `size` records extend the first `old`. None if `old` is the larger.
 pub fn consistency(tables: &dyn Tables, old: u64, size: u64) -> Result<Option<Vec<Hash>>> {
-    (old <= size).then(|| proof::consistency(&Stored(tables), old, size)).transpose()
+    (old <= size).then(|| proof::consistency(&Hashes(tables), old, size)).transpose()
 }
 
-struct Stored<'a>(&'a dyn Tables);
+struct Hashes<'a>(&'a dyn Tables);
 
-impl Nodes for Stored<'_> {
+impl Nodes for Hashes<'_> {
     type Error = StoreError;
 
     fn leaf(&self, seq: u64) -> Result<Hash> {

@@ -23,6 +23,13 @@ pub struct Row {
     pub about: Option<u64>,
 }
 
+/// A record, with what it is stored under.
+pub struct Stored<'a> {
+    pub seq: u64,
+    pub about: Option<u64>,
+    pub record: Record<&'a str>,
+}
+
 /// What one transaction writes.
 #[derive(Debug, Default)]
 pub struct Changes<'a> {
@@ -41,10 +48,8 @@ pub trait Tables: View {
     fn peak(&self, seq: u64) -> Result<Hash>;
     /// The seal on a record, if it ended a commit.
     fn seal(&self, seq: u64) -> Result<Option<Seal>>;
-    /// Visits the records from `from` on, in order, each with the `seq` that it is stored under.
-    fn records(&self, from: u64, visit: &mut dyn FnMut(u64, Record<&str>) -> ControlFlow<()>) -> Result<()>;
-    /// The later records of the action whose first record is `seq`.
-    fn about(&self, seq: u64) -> Result<Vec<Record>>;
+    /// Visits the records from `from` on, in order.
+    fn records(&self, from: u64, visit: &mut dyn FnMut(Stored<'_>) -> ControlFlow<()>) -> Result<()>;
 }
 
 pub trait Connection: Tables + Send {

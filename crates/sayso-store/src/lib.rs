@@ -8,6 +8,7 @@ mod ambient;
 pub mod audit;
 mod batch;
 mod connection;
+pub mod memory;
 mod queue;
 mod seal;
 pub mod sqlite;
@@ -16,7 +17,7 @@ mod writer;
 
 pub use ambient::{Ambient, System};
 pub use batch::Batch;
-pub use connection::{Changes, Connection, Durability, Row, Tables};
+pub use connection::{Changes, Connection, Durability, Row, Stored, Tables};
 pub use queue::Queue;
 pub use seal::Seal;
 pub use store::{Store, Written};

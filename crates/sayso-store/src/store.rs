@@ -67,6 +67,11 @@ impl Store {
         &*self.0.ambient
     }
 
+    /// For a transition to take with it.
+    pub fn shared_ambient(&self) -> Arc<dyn Ambient> {
+        self.0.ambient.clone()
+    }
+
     /// Queues a transition at once; dropping the future does not take it back. When the future
     /// resolves, its transaction has committed. An error does not prove that it did not.
     pub fn write<T, F>(

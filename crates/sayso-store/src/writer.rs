@@ -179,6 +179,11 @@ impl View for Transaction<'_> {
         }
     }
 
+    fn about(&self, seq: u64) -> Result<Vec<Record>> {
+        let own = self.rows.iter().filter(|row| row.about == Some(seq)).map(|row| row.record.clone());
+        Ok(self.tables.about(seq)?.into_iter().chain(own).collect())
+    }
+
     fn get(&self, key: &str) -> Result<Option<String>> {
         if let Some(value) = self.state.get(key).cloned().or_else(|| self.cache.borrow().get(key).cloned()) {
             return Ok(value);
@@ -213,7 +218,7 @@ impl Ledger for Transaction<'_> {
     fn append(&mut self, leaf: Leaf, payload: Option<String>) -> Result<u64> {
         let seq = self.tree.size();
         let about =
-            leaf.id.as_ref().and_then(|id| id.parse().ok()).map(ActionId::seq).filter(|&first| first != seq);
+            leaf.id.as_ref().and_then(|id| id.parse().ok()).map(ActionId::seq).filter(|&first| first < seq);
         let payload = payload.map(|json| Payload { salt: self.ambient.random(), json });
         let (record, hash) =
             Record::append(&mut self.tree, Leaf { time: self.time.clone(), ..leaf }, payload)?;

@@ -8,7 +8,7 @@ use sayso_core::{
 use sayso_evidence::Leaf;
 use sayso_store::{
     Durability::{Synced, Written},
-    Store, audit, sqlite,
+    Store, audit, memory, sqlite,
 };
 
 type Open<'a> = &'a (dyn Fn() -> Store + Sync);
@@ -20,6 +20,16 @@ macro_rules! on_each_store {
             async fn $test() {
                 let folder = tempfile::tempdir().unwrap();
                 super::$test(&|| super::sqlite::open(&folder.path().join("store.db")).unwrap()).await;
+            }
+        )+}
+
+        mod in_memory {$(
+            #[tokio::test]
+            async fn $test() {
+                let database = super::memory::Database::default();
+                let signer = std::sync::Arc::new(sayso_evidence::Signer::new("test", [1; 32]).unwrap());
+                let writer = || sayso_store::Writer::new(database.connect(), signer.clone(), std::sync::Arc::new(sayso_store::System));
+                super::$test(&|| super::Store::start(writer(), database.connect()).unwrap()).await;
             }
         )+}
     };

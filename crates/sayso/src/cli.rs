@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, builder::Styles};
 
-use crate::commands::{apply, check, demo, explain, export, gateway, key, log, prove, simple, verify};
+use crate::commands::{
+    apply, check, demo, explain, export, gateway, halt, key, log, prove, review, simple, verify,
+};
 
 /// Nothing runs without your say-so: a reference monitor for AI agents.
 #[derive(Parser)]
@@ -42,7 +44,7 @@ pub enum Command {
     Demo(demo::Args),
     /// Be an MCP gateway on stdin and stdout, for one caller
     Stdio(gateway::StdioArgs),
-    /// Be an MCP gateway over HTTP, for callers with tokens
+    /// Serve MCP and the HTTP API, to callers with tokens
     Serve(gateway::ServeArgs),
     /// Validate the config and the policy, and run the policy's tests
     Check(check::Args),
@@ -54,6 +56,20 @@ pub enum Command {
     Ask(simple::Args),
     /// Write and apply a rule that denies a tool
     Deny(simple::Args),
+    /// Show the calls that wait for a person, hold an approval, or have an unknown outcome
+    Approvals(review::ListArgs),
+    /// Approve a waiting call. The agent's own call then claims the approval, once
+    Approve(review::Args),
+    /// Reject a waiting call
+    Reject(review::Args),
+    /// Take back an approval that is not yet claimed
+    Revoke(review::Args),
+    /// Say whether a write of unknown outcome happened
+    Reconcile(review::ReconcileArgs),
+    /// The kill switch: deny all calls, or a caller's, a run's or a tool's
+    Halt(halt::HaltArgs),
+    /// Lift a halt
+    Resume(halt::ResumeArgs),
     /// Add, list and revoke tokens; print the log's public key
     Key(key::Args),
     /// Print the log, oldest first

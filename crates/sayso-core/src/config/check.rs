@@ -16,16 +16,32 @@ pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
             report(&["servers", name, key], problem);
         }
     }
-    for (table, members) in [("callers", &config.callers), ("approvers", &config.approvers)] {
-        for (name, member) in members {
-            if let Some(message) = member.roles.iter().chain([name]).find_map(|name| check_name(name).err()) {
-                report(&[table, name], Problem::error(message));
-            }
+    let callers = config.callers.iter().map(|(name, caller)| ("callers", name, &caller.roles));
+    for (table, name, roles) in
+        callers.chain(config.approvers.iter().map(|(name, it)| ("approvers", name, &it.roles)))
+    {
+        if let Some(message) = roles.iter().chain([name]).find_map(|name| check_name(name).err()) {
+            report(&[table, name], Problem::error(message));
         }
+    }
+    for (name, budget) in &config.budgets {
+        let no_tools = budget.tools.0.is_empty().then(|| "`tools` is an empty list".to_owned());
+        let no_window = budget
+            .window
+            .filter(|window| window.millis() == 0)
+            .map(|_| "`window` must be longer than 0".into());
+        if let Some(message) = check_name(name).err().or(no_tools).or(no_window) {
+            report(&["budgets", name], Problem::error(message));
+        }
+    }
+    if config.approval_url.as_ref().is_some_and(|url| url::Url::parse(url).is_err() || !url.contains("{id}"))
+    {
+        report(&["approval_url"], Problem::error("`approval_url` must be a URL with {id} in it"));
     }
     for (pattern, table) in &config.tools {
         if let Some(problem) = tool_problem(config, pattern, table) {
-            report(&["tools", pattern], problem);
+            let key = if problem.message.starts_with("`resource`") { "resource" } else { "" };
+            report(&["tools", pattern, key], problem);
         }
         for (name, arg) in &table.args {
             if let Some(problem) = arg_problem(arg) {
@@ -53,9 +69,14 @@ fn server_problem(name: &str, server: &ServerConfig) -> Option<(&'static str, Pr
         return Some(("", Problem::error(format!("`{name}` cannot name a server")).help(help)));
     }
     match (&server.command, &server.url) {
-        (Some(_), Some(_)) | (None, None) => {
-            Some(("", Problem::error(format!("the server `{name}` needs either `command` or `url`"))))
-        }
+        (None, None) if server.hosted => None,
+        _ if server.hosted => Some(("hosted", Problem::error("a hosted server has no `command` or `url`"))),
+        (Some(_), Some(_)) | (None, None) => Some((
+            "",
+            Problem::error(format!(
+                "the server `{name}` needs either `command` or `url`, or else `hosted = true`"
+            )),
+        )),
         (Some(_), None) if !server.headers.is_empty() => misplaced("headers", "url"),
         (None, Some(_)) if !server.args.is_empty() => misplaced("args", "command"),
         (None, Some(_)) if !server.env.is_empty() => misplaced("env", "command"),

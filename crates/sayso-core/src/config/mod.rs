@@ -1,5 +1,6 @@
 //! `sayso.toml`. These types are also how an applied config is stored, so a field keeps its meaning.
 
+mod budgets;
 mod check;
 pub(crate) mod toml_file;
 mod tools;
@@ -7,7 +8,10 @@ mod tools;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::tools::{ArgConfig, ArgType, Effect, OneOrMany, ToolConfig, covers};
+pub use self::{
+    budgets::{Amount, Budget, Over, Per},
+    tools::{ApprovalConfig, ArgConfig, ArgType, Effect, Idempotency, OneOrMany, Probe, ToolConfig, covers},
+};
 use crate::{Problems, SourceFile, Span};
 
 /// Names that policy gives another meaning, so no server may have them.
@@ -23,15 +27,29 @@ pub struct Config {
     pub tests: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: Option<String>,
+    /// A command to run when a call waits for a person. An empty list turns notices off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notify: Option<Vec<String>>,
+    /// How long an MCP call is held open for a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Option<Span>,
+    /// How many of one caller's calls may wait for a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_waiting: Option<u32>,
+    /// Where a person can approve; `{id}` stands for the action.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval_url: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub servers: IndexMap<String, ServerConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub callers: IndexMap<String, Member>,
+    pub callers: IndexMap<String, CallerConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub approvers: IndexMap<String, Member>,
+    pub approvers: IndexMap<String, ApproverConfig>,
     /// By a tool's name, or by a pattern with `*`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: IndexMap<String, ToolConfig>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budgets: IndexMap<String, Budget>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +67,9 @@ pub struct ServerConfig {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub headers: IndexMap<String, String>,
+    /// Its tools run in the calling program, which registers them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosted: bool,
     /// The MCP revision to speak, where the one that sayso would pick does not suit.
     #[serde(skip_serializing_if = "is_default")]
     pub protocol: Option<Revision>,
@@ -90,7 +111,20 @@ impl Revision {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Member {
+pub struct CallerConfig {
+    pub roles: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_waiting: Option<u32>,
+    /// The approver whom a form in this caller's MCP client is trusted to reach.
+    #[serde(skip_serializing_if = "is_default")]
+    pub form_approver: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ApproverConfig {
     pub roles: Vec<String>,
 }
 
@@ -109,7 +143,23 @@ impl Config {
             let values = server.env.values_mut().chain(server.headers.values_mut());
             values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = "…".into());
         }
+        config.notify.iter_mut().flatten().skip(1).for_each(|value| *value = "…".into());
         config
+    }
+
+    /// Some clients give up on a call after five seconds.
+    pub fn hold_for(&self, caller: &str) -> Span {
+        self.callers.get(caller).and_then(|own| own.hold).or(self.hold).unwrap_or(Span::seconds(4))
+    }
+
+    pub fn max_waiting_for(&self, caller: &str) -> u32 {
+        self.callers.get(caller).and_then(|own| own.max_waiting).or(self.max_waiting).unwrap_or(100)
+    }
+
+    /// Every role that somebody has.
+    pub(crate) fn roles(&self) -> impl Iterator<Item = &String> {
+        let of_callers = self.callers.values().flat_map(|caller| &caller.roles);
+        of_callers.chain(self.approvers.values().flat_map(|approver| &approver.roles))
     }
 
     pub fn roles_of(&self, caller: &str) -> &[String] {

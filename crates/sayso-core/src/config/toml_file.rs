@@ -20,7 +20,20 @@ pub(crate) fn parse<T: DeserializeOwned>(file: &SourceFile) -> Result<T, Problem
             (Some("missing field"), Some(key)) => Problem::error(format!("the key `{key}` is required")),
             _ => Problem::error(message),
         };
-        problem.at(file.place(error.span().unwrap_or(0..0)))
+        let place = file.place(error.span().unwrap_or(0..0));
+        match place.excerpt.trim_start().strip_prefix("[tools.").filter(|rest| !rest.starts_with(['"', '\'']))
+        {
+            _ if file.text.contains('\0') => {
+                Problem::error(format!("{} is not UTF-8 text", file.name)).help("save it as UTF-8")
+            }
+            Some(rest) => problem
+                .help(format!(
+                    "a tool's name goes in quotes: [tools.\"{}\"]",
+                    rest.split(']').next().unwrap_or(rest)
+                ))
+                .at(place),
+            None => problem.at(place),
+        }
     })
 }
 

@@ -1,13 +1,13 @@
 //! The `[tools]` tables.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, num::NonZeroU8};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use wildmatch::WildMatchPattern;
 
 use super::{Config, is_default};
-use crate::{Span, Template};
+use crate::{Selector, Span, Template};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -20,9 +20,65 @@ pub struct ToolConfig {
     pub environment: Option<Template>,
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
+    /// Harmless to run twice.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeatable: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: ApprovalConfig,
+    #[serde(skip_serializing_if = "is_default")]
+    pub idempotency: Option<Idempotency>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe: Option<Probe>,
     /// By an argument's name, or a dotted path into one.
     #[serde(skip_serializing_if = "is_default")]
     pub args: IndexMap<String, ArgConfig>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ApprovalConfig {
+    #[serde(skip_serializing_if = "is_default")]
+    ttl: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    count: Option<NonZeroU8>,
+}
+
+impl ApprovalConfig {
+    /// How long a request waits, and then how long its approval lasts.
+    pub fn ttl(self) -> Span {
+        self.ttl.unwrap_or(Span::seconds(15 * 60))
+    }
+
+    /// How many different people must approve.
+    pub fn count(self) -> usize {
+        self.count.map_or(1, |count| count.get().into())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Idempotency {
+    /// The arguments that make up the key, in place of any that the caller sends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from: Vec<String>,
+    /// The argument in which the tool is given the key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pass: Option<String>,
+    /// How long a key stays used. For ever, by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub window: Option<Span>,
+}
+
+/// A read that can show that a write of unknown outcome did happen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Probe {
+    pub tool: String,
+    /// Each string is a template over the write's arguments, here and in `equals`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: IndexMap<String, serde_json::Value>,
+    pub select: Selector,
+    pub equals: serde_json::Value,
 }
 
 crate::codes! {
@@ -81,6 +137,11 @@ impl ToolConfig {
     pub(crate) fn overlay(&mut self, over: &Self) {
         self.effect = over.effect.or(self.effect);
         self.timeout = over.timeout.or(self.timeout);
+        self.repeatable = over.repeatable.or(self.repeatable);
+        self.approval.ttl = over.approval.ttl.or(self.approval.ttl);
+        self.approval.count = over.approval.count.or(self.approval.count);
+        self.idempotency = over.idempotency.clone().or(self.idempotency.take());
+        self.probe = over.probe.clone().or(self.probe.take());
         self.resource = over.resource.clone().or(self.resource.take());
         self.environment = over.environment.clone().or(self.environment.take());
         for (name, arg) in &over.args {

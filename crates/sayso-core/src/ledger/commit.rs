@@ -1,30 +1,47 @@
-//! Records a decision, after the gates that depend on shared state.
+//! Records a decision, and makes the changes that go with it.
 
 use std::borrow::Cow;
 
 use sayso_evidence::Leaf;
 
-use super::{Inputs, Kind, Ledger, Result, applied, keys, leaf};
-use crate::{ActionId, Call, Decision, Reason, Refusal, Ruling, Verdict, config::Mode, decide::Matter};
+use super::{
+    Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, budgets,
+    gates::{self, Plan, Step},
+    idempotency, leaf, leaf_about, leases, outcome,
+    running::{Holder, Started},
+    save,
+};
+use crate::{
+    ActionId, Call, Caller, Decision, Reason, Ruling, State, Timestamp, Verdict,
+    config::{Effect, Mode},
+    decide::Matter,
+};
+
+const NOT_APPLICABLE: &str = "not_applicable";
 
 pub enum Committed {
     Cleared(Cleared),
     Stopped(Stopped),
+    Repeated(Repeated),
+    /// The call that has its idempotency key is running. Nothing was recorded: wait, and decide again.
+    Await(ActionId),
     /// Another version was applied meanwhile. Nothing was recorded: decide again.
     Stale,
 }
 
-/// A call that may run once the transaction that cleared it is on disk. Only [`commit`] makes one.
+/// A call that may run once the transaction that cleared it is on disk. Only this module makes one.
 #[derive(Debug)]
 pub struct Cleared {
-    id: ActionId,
-    call: Call,
-    ruling: Ruling,
+    pub(super) ticket: Ticket,
+    pub(super) call: Box<Call>,
+    pub(super) ruling: Ruling,
+    pub(super) deadline: Timestamp,
+    pub(super) is_single: bool,
 }
 
 impl Cleared {
-    pub fn id(&self) -> ActionId {
-        self.id
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
     }
 
     pub fn call(&self) -> &Call {
@@ -35,37 +52,155 @@ impl Cleared {
     pub fn ruling(&self) -> &Ruling {
         &self.ruling
     }
+
+    /// For a hosted tool: with no outcome by then, it is unknown.
+    pub fn deadline(&self) -> Timestamp {
+        self.deadline
+    }
+
+    /// Whether it has spent an approval, a key or a budget, so that the same call again is not free.
+    pub fn is_single(&self) -> bool {
+        self.is_single
+    }
 }
 
+/// Denied, or waiting for a person.
 #[derive(Clone, Debug)]
 pub struct Stopped {
     pub id: ActionId,
+    pub state: State,
     pub ruling: Ruling,
+    /// When a waiting call's request lapses.
+    pub expires: Option<Timestamp>,
+    /// Whether this call opened that request, so that somebody should be told.
+    pub is_new_request: bool,
 }
 
-pub fn commit(ledger: &mut dyn Ledger, mut decision: Decision) -> Result<Committed> {
+/// A call that is given an earlier action's answer.
+#[derive(Debug)]
+pub struct Repeated {
+    pub id: ActionId,
+    pub state: State,
+    pub ruling: Ruling,
+    /// None if there was no answer, or it is no longer kept.
+    pub outcome: Option<Outcome>,
+}
+
+/// Also returns the `seq` of its record. `process` is the one that would run the call.
+pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) -> Result<(Committed, u64)> {
     if applied::version(ledger)? != decision.applied.version() {
-        return Ok(Committed::Stale);
+        return Ok((Committed::Stale, 0));
     }
-    if let Some(digest) = &decision.caller.key
-        && keys::live(ledger, digest)?.is_none()
-    {
-        decision.ruling = Ruling::of_refusal(Refusal::new(Reason::KeyRevoked, "this token was revoked"));
+    let plan = gates::plan(ledger, &decision)?;
+    let ttl = decision.call().map(|call| ledger.now() + call.tool().config().approval.ttl());
+    let (known, state, expires) = match &plan.step {
+        Step::Await(id) => return Ok((Committed::Await(*id), 0)),
+        Step::Repeat(id, state) => return repeat(ledger, &decision.caller, *id, *state),
+        Step::Deny(None) => (None, State::Denied, None),
+        Step::Deny(id) => (*id, State::Rejected, None),
+        Step::Ask => (None, State::Waiting, ttl),
+        Step::Join(id, until) => (Some(*id), State::Waiting, Some(*until)),
+        Step::Run(request) => (request.as_ref().map(|request| request.id), State::Running, None),
+    };
+    let id = known.unwrap_or(ActionId::new(ledger.size()?, ledger.random()));
+    let seq = record(ledger, id, &decision, &plan, expires)?;
+    if let (Step::Ask, Some(call)) = (&plan.step, decision.call()) {
+        approvals::open(ledger, id, &decision, call, &plan.ruling)?;
     }
-    let id = ActionId::new(ledger.size()?, ledger.random());
-    record(ledger, id, &decision)?;
-    let runs = decision.ruling.verdict == Verdict::Allow || decision.is_observed();
-    Ok(match decision.matter {
-        Matter::Admitted(call) if runs => Committed::Cleared(Cleared { id, call, ruling: decision.ruling }),
-        Matter::Admitted(_) | Matter::Refused(_) => {
-            Committed::Stopped(Stopped { id, ruling: decision.ruling })
+    let committed = match (plan.step, decision.matter) {
+        (Step::Run(request), Matter::Admitted(call)) => {
+            Committed::Cleared(start(ledger, id, call, request, plan.ruling, process)?)
         }
-    })
+        (step, _) => Committed::Stopped(Stopped {
+            id,
+            state,
+            ruling: plan.ruling,
+            expires,
+            is_new_request: matches!(step, Step::Ask),
+        }),
+    };
+    Ok((committed, seq))
 }
 
-fn record(ledger: &mut dyn Ledger, id: ActionId, decision: &Decision) -> Result<u64> {
-    let Decision { applied, caller, ruling, .. } = decision;
-    let call = decision.call();
+/// Spends all that the call spends, and notes that it is running.
+fn start(
+    ledger: &mut dyn Ledger,
+    id: ActionId,
+    call: Box<Call>,
+    request: Option<approvals::Request>,
+    ruling: Ruling,
+    process: &Process,
+) -> Result<Cleared> {
+    let tool = call.tool();
+    request.iter().try_for_each(|request| request.claim(ledger))?;
+    idempotency::take(ledger, &call, id, true)?;
+    let charges = call.charges.iter().flatten();
+    let reserved: Vec<_> = charges
+        .map(|charge| budgets::reserve(ledger, &tool.budgets()[charge.budget].1, charge))
+        .collect::<Result<_>>()?;
+
+    let (effect, deadline) = (tool.effect(), ledger.now() + tool.timeout());
+    let is_single = request.is_some() || call.key.is_some() || !reserved.is_empty();
+    // Nothing depends on how a plain read ends.
+    let mut ticket = Ticket { id, effect, start: None };
+    if effect == Effect::Write || is_single || tool.is_hosted() {
+        let holder = if tool.is_hosted() { Holder::Host(deadline) } else { Holder::Process(process.id) };
+        let (repeatable, approval) = (!tool.guards_repeats(), request.map(Box::new));
+        let started = Started {
+            id,
+            attempt: ledger.random(),
+            call: call.fingerprint,
+            effect,
+            holder,
+            repeatable,
+            key: call.key,
+            reserved,
+            approval,
+            probed: None,
+        };
+        save(ledger, &started.running_key(), &started)?;
+        ticket = started.ticket();
+        match holder {
+            Holder::Process(_) => leases::renew(ledger, process)?,
+            Holder::Host(deadline) => super::lapsing::remind(ledger, &started.running_key(), deadline),
+        }
+    }
+    Ok(Cleared { ticket, call, ruling, deadline, is_single })
+}
+
+fn repeat(ledger: &mut dyn Ledger, caller: &Caller, id: ActionId, state: State) -> Result<(Committed, u64)> {
+    let ruling = Ruling::new(Verdict::Allow, Reason::Repeat, String::new());
+    let seq = ledger.append(by_caller(caller, leaf_about(Kind::Repeat, id, state)), None)?;
+    Ok((
+        Committed::Repeated(Repeated {
+            id,
+            state,
+            ruling,
+            outcome: outcome::kept(ledger, id, ledger.now())?,
+        }),
+        seq,
+    ))
+}
+
+fn by_caller(caller: &Caller, leaf: Leaf) -> Leaf {
+    Leaf {
+        caller: Some(caller.name.to_string()),
+        run: Some(caller.run.to_string()),
+        source: Some(caller.source.to_string()),
+        ..leaf
+    }
+}
+
+fn record(
+    ledger: &mut dyn Ledger,
+    id: ActionId,
+    decision: &Decision,
+    plan: &Plan,
+    expires: Option<Timestamp>,
+) -> Result<u64> {
+    let (Decision { applied, caller, .. }, ruling, call) = (decision, &plan.ruling, decision.call());
+    let claimed =
+        if let (Step::Run(request), Some(_)) = (&plan.step, plan.approval) { request.as_ref() } else { None };
     let payload = Inputs {
         args: decision.recorded_args.as_deref().or(call.map(Call::args_json)).map(Cow::Borrowed),
         resources: call.map_or(&[][..], Call::resources).into(),
@@ -73,26 +208,34 @@ fn record(ledger: &mut dyn Ledger, id: ActionId, decision: &Decision) -> Result<
         roles: applied.config().roles_of(&caller.name).into(),
         now: decision.now,
         via: call.and_then(Call::via).map(Cow::from),
+        justification: decision.justification.as_deref().map(Cow::from),
+        expect: decision.expect.as_slice().into(),
+        key: call.and_then(|call| call.key),
+        budgets: plan.budgets.clone(),
+        approvers: claimed
+            .iter()
+            .flat_map(|request| &request.votes)
+            .map(|(approver, _)| approver.name.clone())
+            .collect(),
+        expires,
         message: ruling.message.as_str().into(),
         detail: ruling.detail.as_deref().map(Cow::from),
     };
     let leaf = Leaf {
         applied: Some(applied.version()),
-        caller: Some(caller.name.to_string()),
+        approval: Some(plan.approval.map_or(NOT_APPLICABLE, |status| status.as_str()).into()),
         engine: Some(env!("CARGO_PKG_VERSION").into()),
-        gate: Some(ruling.gate().to_string()),
+        gate: Some(ruling.gate().as_str().into()),
         id: Some(id.to_string()),
-        mode: decision.is_observed().then(|| Mode::Observe.to_string()),
-        reason: Some(ruling.reason.to_string()),
+        mode: plan.observed.then(|| Mode::Observe.to_string()),
+        reason: Some(ruling.reason.as_str().into()),
         rules: Some(ruling.rules.clone()),
-        run: Some(caller.run.to_string()),
-        source: Some(caller.source.to_string()),
         tool: match &decision.matter {
             Matter::Admitted(call) => Some(call.tool().name().to_owned()),
             Matter::Refused(named) => named.clone(),
         },
-        verdict: Some(ruling.verdict.to_string()),
-        ..leaf(Kind::Decision)
+        verdict: Some(ruling.verdict.as_str().into()),
+        ..by_caller(caller, leaf(Kind::Decision))
     };
     ledger.append(leaf, Some(serde_json::to_string(&payload)?))
 }

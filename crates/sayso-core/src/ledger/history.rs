@@ -1,15 +1,17 @@
 //! A decision as the log holds it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
-use sayso_evidence::Leaf;
+use rust_decimal::Decimal;
+use sayso_evidence::{Hash, Leaf};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-use super::{Kind, Result, View, read};
+use super::{Kind, Result, StoreError, View, read};
 use crate::{
     ActionId, Applied, Timestamp,
     policy::{Judgement, Request, Subject},
+    tool::Tool,
 };
 
 /// A decision's payload. With its leaf and its applied version, it is all that deciding again needs.
@@ -27,6 +29,23 @@ pub struct Inputs<'a> {
     pub now: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<Cow<'a, str>>,
+    /// The agent's own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub justification: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub expect: Cow<'a, [Value]>,
+    /// The digest of its idempotency key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Hash>,
+    /// By budget: what the call is charged, and what was used before it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub budgets: BTreeMap<String, [Decimal; 2]>,
+    /// Those whose approval it claimed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
+    /// When its request for approval lapses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
     /// What the caller was told.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     pub message: Cow<'a, str>,
@@ -49,23 +68,43 @@ impl RecordedDecision {
         found.map(|_| read(view, id.seq()).map(|(leaf, inputs)| Self { leaf, inputs })).transpose()
     }
 
+    /// For an action that the state says there is.
+    pub(super) fn of(view: &dyn View, id: ActionId) -> Result<Self> {
+        Self::find(view, id)?.ok_or_else(|| StoreError::Altered(format!("the decision of {id} is missing")))
+    }
+
+    pub fn caller(&self) -> &str {
+        self.leaf.caller.as_deref().unwrap_or_default()
+    }
+
+    pub fn tool(&self) -> &str {
+        self.leaf.tool.as_deref().unwrap_or_default()
+    }
+
+    pub fn args(&self) -> Value {
+        self.inputs.args.as_ref().and_then(|args| serde_json::from_str(args.get()).ok()).unwrap_or_default()
+    }
+
     /// What a policy says of the same call. None if the call never reached policy, or the tool is gone.
     pub fn judge<'a>(&self, applied: &'a Applied) -> Option<Judgement<'a>> {
+        Some(applied.policy().judge(&self.request(applied.tool(self.tool())?, &self.args())?))
+    }
+
+    /// None if the call never reached policy.
+    pub(super) fn request<'a>(&'a self, tool: &'a Tool, args: &'a Value) -> Option<Request<'a>> {
         let Self { leaf, inputs } = self;
         let subject = Subject {
-            caller: leaf.caller.as_deref()?,
+            caller: self.caller(),
             roles: &inputs.roles,
             source: leaf.source.as_ref()?.parse().ok()?,
-            tool: applied.tool(leaf.tool.as_ref()?)?,
+            tool,
         };
-        let args = serde_json::from_str(inputs.args.as_ref()?.get()).ok()?;
-        let (resources, environment) = (&inputs.resources, inputs.environment.as_deref()?);
-        Some(applied.policy().judge(&Request {
+        Some(Request {
             subject,
-            resources,
-            args: &args,
-            environment,
+            resources: &inputs.resources,
+            args,
+            environment: inputs.environment.as_deref()?,
             now: inputs.now,
-        }))
+        })
     }
 }

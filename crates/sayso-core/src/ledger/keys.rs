@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Kind, Ledger, Result, View, load, load_all, record_act, save};
-use crate::{Caller, Source, Timestamp};
+use crate::{Approver, ApproverSource, Caller, Source, Timestamp};
 
 const PREFIX: &str = "key/";
 
@@ -34,8 +34,22 @@ pub struct Key {
 impl Key {
     /// The caller that it identifies, if it is a caller's.
     pub fn caller(&self) -> Option<Caller> {
-        let caller = || Caller { source: Source::Key, key: Some(self.digest), ..Caller::local(&self.name) };
+        let caller = || Caller {
+            source: Source::Key,
+            key: Some(self.digest),
+            is_host: self.kind == KeyKind::Host,
+            ..Caller::local(&self.name)
+        };
         matches!(self.kind, KeyKind::Caller | KeyKind::Host).then(caller)
+    }
+
+    /// The approver that it identifies, if it is an approver's.
+    pub fn approver(&self) -> Option<Approver> {
+        (self.kind == KeyKind::Approver).then(|| Approver {
+            name: self.name.clone(),
+            source: ApproverSource::Key,
+            key: Some(self.digest),
+        })
     }
 }
 
@@ -63,6 +77,15 @@ pub fn revoke(ledger: &mut dyn Ledger, id_or_name: &str, by: &str) -> Result<Vec
 /// The key with this digest, unless it is revoked.
 pub fn live(view: &dyn View, digest: &Hash) -> Result<Option<Key>> {
     Ok(load::<Key>(view, &format!("{PREFIX}{digest}"))?.filter(|key| key.revoked.is_none()))
+}
+
+/// The same question, quick enough for every call.
+pub(super) fn is_live(view: &dyn View, digest: &Hash) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Revocation {
+        revoked: Option<serde::de::IgnoredAny>,
+    }
+    Ok(load::<Revocation>(view, &format!("{PREFIX}{digest}"))?.is_some_and(|key| key.revoked.is_none()))
 }
 
 /// Oldest first.

@@ -5,20 +5,37 @@
 //! supplies only the log and a map of keys to text, so no rule is written once for each database.
 
 pub mod applied;
+mod approvals;
+mod briefing;
+mod budgets;
 mod commit;
+mod gates;
+pub mod halts;
 mod history;
+mod idempotency;
 pub mod keys;
+mod lapsing;
+mod leases;
 mod outcome;
+pub mod probes;
+mod repeats;
+pub mod review;
+mod running;
+mod standing;
+pub mod status;
+pub mod upkeep;
 
 use sayso_evidence::{Leaf, Record};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
-    commit::{Cleared, Committed, Stopped, commit},
+    briefing::{Briefing, EarlierRun},
+    commit::{Cleared, Committed, Repeated, Stopped, commit},
     history::{Inputs, RecordedDecision},
-    outcome::{Cause, settle},
+    leases::Process,
+    outcome::{Cause, Ending, KEPT_PREFIX, Outcome, Ticket, report, settle},
 };
-use crate::Timestamp;
+use crate::{ActionId, State, Timestamp};
 
 /// The store could not be read or written. Whatever was being done is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +65,8 @@ pub trait View {
     /// How many records there are, which is also the next one's `seq`.
     fn size(&self) -> Result<u64>;
     fn record(&self, seq: u64) -> Result<Option<Record>>;
+    /// The later records of the action whose first record is `seq`.
+    fn about(&self, seq: u64) -> Result<Vec<Record>>;
     fn get(&self, key: &str) -> Result<Option<String>>;
     /// The first `limit` entries whose keys start with `prefix`, in the order of their keys.
     fn scan(&self, prefix: &str, limit: usize) -> Result<Vec<(String, String)>>;
@@ -68,6 +87,13 @@ crate::codes! {
     pub enum Kind {
         Decision = "decision",
         Outcome = "outcome",
+        /// A call that was given an earlier one's answer.
+        Repeat = "repeat",
+        /// A person's act on a request for approval, or its lapsing.
+        Approval = "approval",
+        Reconcile = "reconcile",
+        Probe = "probe",
+        Halt = "halt",
         Apply = "apply",
         Key = "key",
     }
@@ -80,6 +106,11 @@ fn record_act(ledger: &mut dyn Ledger, kind: Kind, payload: &impl Serialize) -> 
 
 fn leaf(kind: Kind) -> Leaf {
     Leaf { kind: kind.to_string(), ..Leaf::default() }
+}
+
+/// For a record that moves an action to `state`.
+fn leaf_about(kind: Kind, id: ActionId, state: State) -> Leaf {
+    Leaf { id: Some(id.to_string()), state: Some(state.to_string()), ..leaf(kind) }
 }
 
 fn load<T: DeserializeOwned>(view: &dyn View, key: &str) -> Result<Option<T>> {

@@ -1,9 +1,20 @@
-//! Records how a call ended.
+//! Records how a call ended, and settles what depends on that.
 
-use sayso_evidence::Leaf;
+use sayso_evidence::{Hash, Leaf};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
 
-use super::{Kind, Ledger, Result, leaf};
-use crate::{ActionId, State, config::Effect};
+use super::{
+    Kind, Ledger, RecordedDecision, Result, View, budgets, idempotency, lapsing, leaf_about, load,
+    repeats::{self, Ended},
+    running::{self, Holder, Started},
+    standing,
+};
+use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect};
+
+/// Results kept for a repeat. They can be large, and are never scanned, so a store may keep them apart.
+pub const KEPT_PREFIX: &str = "kept/";
+const KEPT_FOR_A_KEY: Span = Span::seconds(24 * 3600);
 
 crate::codes! {
     /// What became of a call. Evidence holds this code, and never the tool's own words.
@@ -11,9 +22,11 @@ crate::codes! {
         Answered = "answered",
         /// The tool answered with an error, which proves nothing about its effect.
         ToolError = "tool_error",
-        /// The tool asked for more input. The client's next round is another action.
+        /// The tool asked for more input, and did not get it in this action.
         InputRequired = "input_required",
-        /// The server turned the request down before starting on it.
+        /// The server wants something of the client first, such as a sign-in, and expects the call again.
+        ClientNotReady = "client_not_ready",
+        /// The server turned the request down.
         Rejected = "rejected",
         /// The request certainly never left.
         NotSent = "not_sent",
@@ -22,6 +35,10 @@ crate::codes! {
         Disconnected = "disconnected",
         Cancelled = "cancelled",
         ResultTooLarge = "result_too_large",
+        /// The process that ran it ended, or stopped renewing its lease.
+        ProcessEnded = "process_ended",
+        /// The tool's code raised an error that says nothing of its effect.
+        Raised = "raised",
     }
 }
 
@@ -30,18 +47,213 @@ impl Cause {
         use Cause::*;
         match (self, effect) {
             (Answered, _) => State::Succeeded,
-            (ToolError | InputRequired | Rejected | NotSent, _) | (_, Effect::Read) => State::Failed,
-            (ProtocolError | Timeout | Disconnected | Cancelled | ResultTooLarge, Effect::Write) => {
-                State::Unknown
+            (ToolError | InputRequired | ClientNotReady | Rejected | NotSent, _) | (_, Effect::Read) => {
+                State::Failed
             }
+            (
+                ProtocolError | Timeout | Disconnected | Cancelled | ResultTooLarge | ProcessEnded | Raised,
+                Effect::Write,
+            ) => State::Unknown,
         }
     }
 }
 
-pub fn settle(ledger: &mut dyn Ledger, id: ActionId, effect: Effect, cause: Cause) -> Result<State> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub cause: Cause,
+    /// The tool's result, or its server's error, as it came. It is never evidence.
+    pub body: Option<Box<RawValue>>,
+    /// What went wrong, for the caller, where there is no body to say it.
+    pub note: String,
+}
+
+impl Outcome {
+    pub fn answered(result: &Value) -> Self {
+        Self {
+            cause: Cause::Answered,
+            body: serde_json::value::to_raw_value(result).ok(),
+            note: String::new(),
+        }
+    }
+
+    /// The body, if it is the tool's result rather than its server's error.
+    pub fn result(&self) -> Option<&RawValue> {
+        self.body
+            .as_deref()
+            .filter(|_| matches!(self.cause, Cause::Answered | Cause::ToolError | Cause::InputRequired))
+    }
+
+    pub fn with_body(cause: Cause, body: Box<RawValue>) -> Self {
+        Self { cause, body: Some(body), note: String::new() }
+    }
+
+    pub fn without_answer(cause: Cause, note: impl Into<String>) -> Self {
+        Self { cause, body: None, note: note.into() }
+    }
+}
+
+/// What reporting a call's outcome needs. It gives no right to run anything.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub id: ActionId,
+    pub effect: Effect,
+    /// Its fingerprint and its attempt, if the state knows that it is running.
+    pub(super) start: Option<(Hash, u64)>,
+}
+
+impl Ticket {
+    /// Whether the state knows that it is running, so that settling it twice does no harm.
+    pub fn is_tracked(&self) -> bool {
+        self.start.is_some()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub cause: Cause,
+    /// The whole outcome, where a repeat may need it.
+    pub kept: Option<Outcome>,
+    /// Whether its caller had cancelled or gone.
+    pub unseen: bool,
+}
+
+impl Ending {
+    /// One that nobody is waiting for.
+    pub fn unattended(cause: Cause) -> Self {
+        Self { cause, kept: None, unseen: false }
+    }
+}
+
+/// Returns the state that the outcome itself means.
+pub fn settle(ledger: &mut dyn Ledger, ticket: Ticket, ending: Ending) -> Result<State> {
+    let state = ending.cause.state(ticket.effect);
+    let Some((call, attempt)) = ticket.start else {
+        return record(ledger, ticket.id, ticket.effect, ending.cause).map(|_| state);
+    };
+    if let Some(started) =
+        load::<Started>(ledger, &running::running_key(&call, ticket.id))?.filter(|it| it.attempt == attempt)
+    {
+        end_running(ledger, started, ending)?;
+    } else if state != State::Unknown {
+        settle_late(ledger, ticket, attempt, ending)?;
+    }
+    Ok(state)
+}
+
+/// An outcome for a call that was given up for unknown.
+fn settle_late(
+    ledger: &mut dyn Ledger,
+    Ticket { id, effect, .. }: Ticket,
+    attempt: u64,
+    ending: Ending,
+) -> Result<()> {
+    if let Some(started) = running::unknown(ledger, id)?.filter(|started| started.attempt == attempt) {
+        record(ledger, id, effect, ending.cause)?;
+        return resolve(ledger, &started, ending);
+    }
+    // If a person has reconciled it meanwhile, or nothing hung on it, the log should still say what the tool did.
+    let later = ledger.about(id.seq())?.into_iter().map(|record| serde_json::from_str::<Leaf>(&record.leaf));
+    let mut endings = later.filter_map(|leaf| {
+        leaf.ok().filter(|leaf| leaf.state.is_some() && leaf.kind != Kind::Repeat.as_str())
+    });
+    match endings.next_back().filter(|_| ending.cause != Cause::NotSent) {
+        Some(last)
+            if last.kind == Kind::Reconcile.as_str()
+                || last.state.as_deref() == Some(State::Unknown.as_str()) =>
+        {
+            record(ledger, id, effect, ending.cause).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A host program's report on a hosted tool. None if that caller has no such call awaiting one.
+pub fn report(
+    ledger: &mut dyn Ledger,
+    caller: &Caller,
+    id: ActionId,
+    outcome: Outcome,
+) -> Result<Option<State>> {
+    let started = running::find(ledger, id)?.or(running::unknown(ledger, id)?);
+    let Some(started @ Started { holder: Holder::Host(_), .. }) = started else { return Ok(None) };
+    if RecordedDecision::of(ledger, id)?.caller() != &*caller.name {
+        return Ok(None);
+    }
+    settle(ledger, started.ticket(), Ending { cause: outcome.cause, kept: Some(outcome), unseen: false })
+        .map(Some)
+}
+
+fn record(ledger: &mut dyn Ledger, id: ActionId, effect: Effect, cause: Cause) -> Result<u64> {
     let state = cause.state(effect);
-    let reason = (cause != Cause::Answered).then(|| cause.to_string());
-    let leaf =
-        Leaf { id: Some(id.to_string()), state: Some(state.to_string()), reason, ..leaf(Kind::Outcome) };
-    ledger.append(leaf, None).map(|_| state)
+    let (attempted, reason) =
+        (cause != Cause::NotSent, (cause != Cause::Answered).then(|| cause.to_string()));
+    let effects = if attempted && effect == Effect::Write { "unknown" } else { "none" };
+    let payload = reason.as_ref().map(|_| {
+        json!({ "execution_attempted": attempted, "external_side_effect_state": effects }).to_string()
+    });
+    ledger.append(Leaf { reason, ..leaf_about(Kind::Outcome, id, state) }, payload)
+}
+
+pub(super) fn end_running(ledger: &mut dyn Ledger, started: Started, ending: Ending) -> Result<()> {
+    ledger.put(&started.running_key(), None);
+    record(ledger, started.id, started.effect, ending.cause)?;
+    if ending.cause.state(started.effect) != State::Unknown {
+        return finish(ledger, &started, ending);
+    }
+    // A tool that is harmless to run twice leaves nothing to find out, unless a key or a budget hangs on it.
+    if started.repeatable && started.key.is_none() && started.reserved.is_empty() {
+        return Ok(());
+    }
+    set_unknown(ledger, &started, true)?;
+    started.save_unknown(ledger)
+}
+
+/// Ends an unknown call. Whoever calls this has recorded how it came to be known.
+pub(super) fn resolve(ledger: &mut dyn Ledger, started: &Started, ending: Ending) -> Result<()> {
+    ledger.put(&running::unknown_key(started.id), None);
+    set_unknown(ledger, started, false)?;
+    finish(ledger, started, ending)
+}
+
+fn set_unknown(ledger: &mut dyn Ledger, started: &Started, is_unknown: bool) -> Result<()> {
+    let first = RecordedDecision::of(ledger, started.id)?;
+    let unknown = |yes: bool| yes.then_some(State::Unknown);
+    standing::shift(ledger, first.caller(), unknown(!is_unknown), unknown(is_unknown))?;
+    if started.repeatable { Ok(()) } else { repeats::set_doubt(ledger, started, &first, is_unknown) }
+}
+
+fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unseen }: Ending) -> Result<()> {
+    if cause == Cause::NotSent {
+        started.reserved.iter().try_for_each(|reserved| budgets::release(ledger, reserved))?;
+        idempotency::free(ledger, started.key.as_ref(), started.id)?;
+        if let Some(request) = &started.approval
+            && request.restore(ledger)?
+        {
+            ledger.append(leaf_about(Kind::Approval, started.id, State::Approved), None)?;
+        }
+        return Ok(());
+    }
+    let doubtful = matches!(cause, Cause::ToolError | Cause::Rejected);
+    let unseen =
+        unseen && !matches!(cause, Cause::InputRequired | Cause::ClientNotReady) && !started.repeatable;
+    if unseen || doubtful && !started.repeatable {
+        repeats::remember(
+            ledger,
+            &started.call,
+            &Ended { id: started.id, state: cause.state(started.effect), doubtful, unseen },
+        )?;
+    }
+    let keep_for = started.key.map(|_| KEPT_FOR_A_KEY).or(unseen.then_some(repeats::MEMORY));
+    match kept.zip(keep_for) {
+        Some((outcome, time)) => lapsing::save(ledger, &kept_key(started.id), &outcome, Some(time)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn kept(view: &dyn View, id: ActionId, now: Timestamp) -> Result<Option<Outcome>> {
+    lapsing::load(view, &kept_key(id), now)
+}
+
+fn kept_key(id: ActionId) -> String {
+    format!("{KEPT_PREFIX}{id}")
 }

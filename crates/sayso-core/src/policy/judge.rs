@@ -3,7 +3,9 @@
 use cedar_policy_core::{ast::SlotEnv, evaluator::Evaluator};
 
 use super::{
-    Policy, Request, Rule,
+    Policy, Request, Reviewer, Rule,
+    index::Scope,
+    names,
     request::{Attributes, Stage},
     values::Misfits,
 };
@@ -55,6 +57,42 @@ impl Policy {
             (true, false) => Judgement::Allow(self.numbered(permits)),
             (true, true) => Judgement::Deny { resource: 0, cause: Denial::NoPermit(Vec::new()) },
         }
+    }
+
+    /// Whether a person may act on this call: by the permits that say so, for each of its resources.
+    pub fn judge_review(
+        &self,
+        reviewer: &Reviewer<'_>,
+        request: &Request<'_>,
+    ) -> Result<Vec<&Rule>, Denial<'_>> {
+        let (actions, subject, mut permits) = ([reviewer.action], request.subject, Vec::new());
+        let scope = |resource| Scope {
+            actions: &actions,
+            any_action: false,
+            principal: reviewer.name,
+            roles: reviewer.roles,
+            resource,
+        };
+        let (mut context, misfits) = request.context(&self.numbered(self.index.find(&scope(None))));
+        context.insert("tool", subject.tool.name().into());
+        context.insert("source", subject.source.as_str().into());
+        context.insert("caller", names::uid(&names::CALLER, subject.caller).into());
+        for resource in request.resources {
+            let stage = subject
+                .review_stage(reviewer, resource)
+                .map_err(|error| Denial::Failed { rule: None, error })?;
+            let holding = self.holding(
+                &stage.evaluator(&context, false),
+                &self.index.find(&scope(Some(resource))),
+                &misfits,
+            )?;
+            match (&holding.forbids[..], &holding.permits[..]) {
+                ([_, ..], _) => return Err(Denial::Forbidden(self.numbered(holding.forbids))),
+                ([], []) if reviewer.needs_permit => return Err(Denial::NoPermit(Vec::new())),
+                ([], _) => permits.extend(holding.permits),
+            }
+        }
+        Ok(self.numbered(permits))
     }
 
     fn judge_one(

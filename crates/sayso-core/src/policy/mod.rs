@@ -17,7 +17,7 @@ use self::index::Index;
 pub use self::{
     judge::{Denial, Judgement},
     outlook::Outlook,
-    request::{Request, Subject},
+    request::{Request, Reviewer, Subject},
     rule::Rule,
     schema::schema_text,
     simple::SimpleCase,

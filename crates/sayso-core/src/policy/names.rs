@@ -7,6 +7,7 @@ use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
 pub(super) static DATETIME: LazyLock<Name> = LazyLock::new(|| name("datetime"));
 pub(super) static DECIMAL: LazyLock<Name> = LazyLock::new(|| name("decimal"));
 pub(super) static ACTION: LazyLock<EntityType> = LazyLock::new(|| name("Action").into());
+pub(super) static APPROVER: LazyLock<EntityType> = LazyLock::new(|| name("Approver").into());
 pub(super) static CALLER: LazyLock<EntityType> = LazyLock::new(|| name("Caller").into());
 pub(super) static RESOURCE: LazyLock<EntityType> = LazyLock::new(|| name("Resource").into());
 pub(super) static ROLE: LazyLock<EntityType> = LazyLock::new(|| name("Role").into());

@@ -36,6 +36,17 @@ pub struct Request<'a> {
     pub now: Timestamp,
 }
 
+/// A person who would approve or reconcile a call.
+pub struct Reviewer<'a> {
+    pub name: &'a str,
+    pub roles: &'a [String],
+    pub source: &'a str,
+    /// `approve` or `reconcile`
+    pub action: &'a str,
+    /// The owner needs none, though a rule can forbid them.
+    pub needs_permit: bool,
+}
+
 impl<'a> Subject<'a> {
     /// The action, then its groups.
     pub(super) fn actions(&self) -> [&'a str; 3] {
@@ -48,11 +59,30 @@ impl<'a> Subject<'a> {
 
     pub(super) fn stage(&self, resource: &str) -> Result<Stage, String> {
         let [action, groups @ ..] = self.actions();
-        let roles = self.roles.iter().map(|role| uid(&names::ROLE, role));
-        let principal = entity(&names::CALLER, self.caller, Some(("source", self.source.as_str())), roles);
         let action = entity(&names::ACTION, action, None, groups.map(|group| uid(&names::ACTION, group)));
-        Stage::new([principal, action, entity(&names::RESOURCE, resource, Some(("id", resource)), [])])
+        Stage::new([self.caller_entity(), action, resource_entity(resource)])
     }
+
+    /// The entities for `reviewer` acting on this caller's call. The caller is there for its roles.
+    pub(super) fn review_stage(&self, reviewer: &Reviewer<'_>, resource: &str) -> Result<Stage, String> {
+        let roles = reviewer.roles.iter().map(|role| uid(&names::ROLE, role));
+        let approver = entity(&names::APPROVER, reviewer.name, Some(("source", reviewer.source)), roles);
+        Stage::new([
+            approver,
+            entity(&names::ACTION, reviewer.action, None, []),
+            resource_entity(resource),
+            self.caller_entity(),
+        ])
+    }
+
+    fn caller_entity(&self) -> Entity {
+        let roles = self.roles.iter().map(|role| uid(&names::ROLE, role));
+        entity(&names::CALLER, self.caller, Some(("source", self.source.as_str())), roles)
+    }
+}
+
+fn resource_entity(resource: &str) -> Entity {
+    entity(&names::RESOURCE, resource, Some(("id", resource)), [])
 }
 
 impl<'a> Request<'a> {

@@ -65,7 +65,7 @@ pub(super) fn of_actions(rule: &Rule, applied: &Applied) -> Option<Problem> {
 }
 
 pub(super) fn of_roles(rule: &Rule, config: &Config) -> Option<Problem> {
-    let roles = || config.callers.values().chain(config.approvers.values()).flat_map(|member| &member.roles);
+    let roles = || config.roles();
     let (role, loc) = entities_in(rule, &names::ROLE).find(|(role, _)| !roles().any(|held| held == role))?;
     let problem = Problem::warning(format!("nobody has the role `{role}`")).at(rule.place_of(loc));
     Some(

@@ -1,11 +1,12 @@
 //! Turns proposed arguments into the one value that is checked, recorded and forwarded.
 
 use indexmap::IndexSet;
+use sayso_evidence::Hash;
 use serde_json::Value;
 
-use super::{Fields, Shape, Site, Tool, types};
+use super::{Fields, Shape, Site, Tool, fingerprint, types};
 use crate::{
-    Reason, Refusal, Template,
+    Reason, Refusal, Template, World,
     json::Object,
     text::{clip, quoted, suggest},
     world,
@@ -13,6 +14,7 @@ use crate::{
 
 /// Each resource is a request to Cedar.
 pub const MAX_RESOURCES: usize = 1000;
+const MAX_KEY: usize = 255;
 const REDACTED: &str = "[secret]";
 
 pub struct Admitted {
@@ -20,12 +22,22 @@ pub struct Admitted {
     pub args: Value,
     pub resources: Vec<String>,
     pub environment: String,
+    /// The digest of its idempotency key and its caller.
+    pub key: Option<Hash>,
 }
 
 impl Tool {
-    pub(crate) fn admit(&self, mut args: Object, site: Site<'_>) -> Result<Admitted, Refusal> {
+    /// `key` is the idempotency key that `caller` sent, if any.
+    pub(crate) fn admit(
+        &self,
+        mut args: Object,
+        caller: &str,
+        key: Option<&str>,
+        site: Site<'_>,
+    ) -> Result<Admitted, Refusal> {
         let invalid = |message| Refusal::new(Reason::InvalidArguments, message);
         normalise_fields(&self.args, &mut args, site).map_err(|fault| invalid(fault.to_string()))?;
+        let key = self.bind_key(&mut args, caller, key).map_err(invalid)?;
         let args = Value::Object(args);
         let validator = self.validator().map_err(|cause| {
             Refusal::new(
@@ -62,7 +74,42 @@ impl Tool {
             Some(template) => render(template)?.concat(),
             None => world::expand(&self.environment, site.world).map_err(invalid)?,
         };
-        Ok(Admitted { resources: resources.into_iter().collect(), environment, args })
+        Ok(Admitted { resources: resources.into_iter().collect(), environment, args, key })
+    }
+
+    /// Makes the call's key, and gives it to the tool if that takes one. The tool gets a digest,
+    /// since two callers may well choose the same key.
+    fn bind_key(&self, args: &mut Object, caller: &str, sent: Option<&str>) -> Result<Option<Hash>, String> {
+        if sent.is_some_and(|key| !(1..=MAX_KEY).contains(&key.len())) {
+            return Err(format!("an idempotency key must have 1 to {MAX_KEY} bytes"));
+        }
+        let settings = self.config.idempotency.as_ref();
+        let key = match settings.map_or(&[][..], |settings| &settings.from) {
+            [] => sent.map(|key| fingerprint::of(&[caller, "sent", key], &Value::Null)),
+            names => {
+                let parts = names.iter().map(|name| {
+                    let missing = || {
+                        format!("the argument `{name}` is needed, since it tells one call from its repeat")
+                    };
+                    args.get(name).filter(|value| !value.is_null()).cloned().ok_or_else(missing)
+                });
+                Some(fingerprint::of(&[caller, "derived", self.name()], &parts.collect::<Result<_, _>>()?))
+            }
+        };
+        if let Some((name, key)) = settings.and_then(|settings| settings.pass.as_ref()).zip(key) {
+            args.insert(name.clone(), hex::encode(&key.0[..16]).into());
+        }
+        Ok(key)
+    }
+
+    /// Fills a template from admitted arguments. One that is a whole argument keeps its JSON type.
+    pub(crate) fn fill(&self, value: &Value, args: &Value, world: &dyn World) -> Result<Value, String> {
+        let Some(text) = value.as_str() else { return Ok(value.clone()) };
+        let template: Template = text.parse()?;
+        match template.whole().and_then(|path| path.iter().try_fold(args, |value, name| value.get(name))) {
+            Some(whole) => Ok(whole.clone()),
+            None => Ok(template.render(world, 1, |path| self.texts_at(args, path))?.concat().into()),
+        }
     }
 
     /// The arguments as evidence may hold them, if that is not as they are.
@@ -70,13 +117,10 @@ impl Tool {
         self.config.args.values().any(|arg| arg.secret).then(|| redact_fields(&self.args, args))
     }
 
-    fn texts_at(&self, args: &Value, path: &[String]) -> Result<Vec<String>, String> {
+    pub(super) fn texts_at(&self, args: &Value, path: &[String]) -> Result<Vec<String>, String> {
         let mut texts = Vec::new();
         collect_field(&self.args, args, path, &mut texts).map(|()| texts).ok_or_else(|| {
-            format!(
-                "the argument `{}` is needed, since it tells policy what the call acts on",
-                path.join(".")
-            )
+            format!("the argument `{}` is needed, since the call is judged by it", path.join("."))
         })
     }
 }

@@ -3,7 +3,7 @@
 use super::{Field, Fields, Shape, Tool};
 use crate::{
     Applied, Problem, SourceFile, Template,
-    config::{ArgType, ToolConfig, covers, toml_file::locate},
+    config::{ArgType, Effect, Idempotency, ToolConfig, covers, toml_file::locate},
 };
 
 /// `file` is the config's text, if at hand, to give each problem its line.
@@ -16,7 +16,7 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             |tool: &&Tool| tool.name == *pattern || !tool.is_built_in && covers(pattern, &tool.name);
         let tools: Vec<&Tool> = applied.tools().map(|tool| &**tool).filter(covered).collect();
         let server = pattern.split_once('.').map_or("*", |(server, _)| server);
-        if applied.unreached().any(|name| covers(server, name)) {
+        if applied.tool(pattern).is_none() && applied.unreached().any(|name| covers(server, name)) {
             continue;
         }
         if tools.is_empty() {
@@ -24,6 +24,20 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             report(&["tools", pattern], problem.suggest(pattern, applied.tools().map(|tool| tool.name())));
         } else if let Some((name, problem)) = unknown_argument(table, &tools) {
             report(&["tools", pattern, "args", name], problem);
+        }
+    }
+    for (name, budget) in &applied.config().budgets {
+        let may_come = |pattern: &str| {
+            applied.unreached().any(|name| covers(pattern.split('.').next().unwrap_or("*"), name))
+        };
+        let matches =
+            |pattern: &&String| may_come(pattern) || applied.tools().any(|tool| covers(pattern, &tool.name));
+        if let Some(pattern) = budget.tools.0.iter().find(|pattern| !matches(pattern)) {
+            let problem = Problem::error(format!("no tool matches `{pattern}`"));
+            report(
+                &["budgets", name, "tools"],
+                problem.suggest(pattern, applied.tools().map(|tool| tool.name())),
+            );
         }
     }
     for tool in applied.tools() {
@@ -40,6 +54,19 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             tool.config.environment.as_ref().map(|template| tool.check_environment(template))
         {
             report(&["tools", setter(|table| table.environment.is_some()), "environment"], problem);
+        }
+        if let Err(problem) = tool.check_idempotency() {
+            report(&["tools", setter(|table| table.idempotency.is_some()), "idempotency"], problem);
+        }
+        if let Err(problem) = tool.check_probe(applied) {
+            report(&["tools", setter(|table| table.probe.is_some()), "probe"], problem);
+        }
+        for (name, budget) in &tool.budgets {
+            if let Some(Err(problem)) =
+                budget.templates().map(|template| tool.check_holes(template)).find(Result::is_err)
+            {
+                report(&["budgets", name], problem);
+            }
         }
         if let Err(cause) = tool.validator() {
             let message = format!("`{}` cannot be called, because its schema is invalid: {cause}", tool.name);
@@ -58,7 +85,7 @@ fn unknown_argument<'a>(table: &'a ToolConfig, tools: &[&Tool]) -> Option<(&'a s
         [tool] => format!("`{}` has no argument `{name}`", tool.name),
         _ => format!("none of these tools has an argument `{name}`"),
     };
-    Some((name, Problem::error(problem).suggest(name, tools.iter().flat_map(|tool| tool.args.known.keys()))))
+    Some((name, Problem::error(problem).suggest(name, tools.iter().flat_map(|tool| tool.args.paths()))))
 }
 
 impl Tool {
@@ -98,6 +125,41 @@ impl Tool {
             (_, _, []) => Ok(field.clone()),
             (_, _, [part, ..]) => Err(Problem::error(format!("`{name}` has no field `{part}`"))
                 .help("declare the argument's `type`, such as \"url\" or \"email\"")),
+        }
+    }
+
+    fn check_idempotency(&self) -> Result<(), Problem> {
+        let Some(Idempotency { from, pass, .. }) = &self.config.idempotency else { return Ok(()) };
+        match from.iter().chain(pass).find(|name| !self.args.known.contains_key(*name)) {
+            Some(name) => Err(Problem::error(format!("`{}` has no argument `{name}`", self.name))
+                .suggest(name, self.args.known.keys())),
+            None if pass.as_ref().is_some_and(|pass| from.contains(pass)) => {
+                Err(Problem::error("the argument that is given the key cannot be part of it"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_probe(&self, applied: &Applied) -> Result<(), Problem> {
+        let Some(probe) = &self.config.probe else { return Ok(()) };
+        for text in probe.args.values().chain([&probe.equals]).filter_map(|value| value.as_str()) {
+            self.check_holes(&text.parse().map_err(Problem::error)?)?;
+        }
+        match applied.tool(&probe.tool) {
+            None if applied.is_unreached(&probe.tool) => Ok(()),
+            None => Err(Problem::error(format!("there is no tool `{}`", probe.tool))
+                .suggest(&probe.tool, applied.tools().map(|it| it.name()))),
+            Some(tool) if tool.effect() != Effect::Read || tool.is_hosted => {
+                Err(Problem::error(format!("`{}` cannot be a probe", probe.tool))
+                    .help("a probe is a server's tool with effect = \"read\""))
+            }
+            Some(tool) => {
+                match probe.args.keys().find(|name| !tool.args.open && !tool.args.known.contains_key(*name)) {
+                    Some(name) => Err(Problem::error(format!("`{}` has no argument `{name}`", tool.name))
+                        .suggest(name, tool.args.known.keys())),
+                    None => Ok(()),
+                }
+            }
         }
     }
 

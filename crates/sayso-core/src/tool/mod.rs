@@ -1,8 +1,10 @@
 //! A tool as sayso governs it: the server's definition joined with the user's config.
 
 mod admit;
+mod charges;
 mod check;
 mod definition;
+pub(crate) mod fingerprint;
 mod json_schema;
 mod shape;
 pub(crate) mod types;
@@ -14,13 +16,14 @@ use serde_json::Value;
 pub(crate) use self::check::config_problems;
 pub use self::{
     admit::{Admitted, MAX_RESOURCES},
+    charges::Charge,
     definition::{Definitions, GET_PROMPT, READ_RESOURCE, ServerDefinition, same_schema},
     shape::{Field, Fields, Shape},
     types::Site,
 };
 use crate::{
     Span,
-    config::{Config, Effect, Mode, ServerConfig, ToolConfig},
+    config::{Budget, Config, Effect, Mode, ServerConfig, ToolConfig, covers},
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(300);
@@ -36,6 +39,9 @@ pub struct Tool {
     environment: String,
     mode: Mode,
     is_built_in: bool,
+    is_hosted: bool,
+    /// Those that it is charged to, by name.
+    budgets: Vec<(String, Budget)>,
     /// Compiled on first use, so that start-up does not pay for tools that are never called.
     validator: OnceLock<Result<jsonschema::Validator, String>>,
 }
@@ -53,6 +59,12 @@ impl Tool {
         listed
             .chain(definition.built_in().into_iter().map(|(name, tool, table)| new(name, tool, Some(table))))
             .collect()
+    }
+
+    /// Stands for a tool that is no longer applied, so that its calls can still be rejected or reconciled.
+    pub(crate) fn gone(name: &str) -> Self {
+        let (server, name) = name.split_once('.').unwrap_or((name, ""));
+        Self::new(&Config::default(), (server, &ServerConfig::default()), name, Value::Null, None)
     }
 
     fn new(
@@ -76,6 +88,9 @@ impl Tool {
         for (path, arg) in &merged.args {
             args.declare(&args.split_path(path), arg);
         }
+        let budgets = config.budgets.iter().filter(|(_, budget)| {
+            budget.tools.0.iter().any(|pattern| *pattern == name || !is_built_in && covers(pattern, &name))
+        });
         Self {
             server_len: server.len(),
             environment: settings
@@ -85,6 +100,8 @@ impl Tool {
                 .map_or("default", |it| it)
                 .into(),
             mode: settings.mode.unwrap_or(Mode::Enforce),
+            is_hosted: settings.hosted,
+            budgets: budgets.map(|(name, budget)| (name.clone(), budget.clone())).collect(),
             config: merged,
             validator: OnceLock::new(),
             name,
@@ -140,6 +157,20 @@ impl Tool {
         self.is_built_in
     }
 
+    /// Whether it runs in the calling program.
+    pub fn is_hosted(&self) -> bool {
+        self.is_hosted
+    }
+
+    /// Whether running it twice by mistake would do harm.
+    pub(crate) fn guards_repeats(&self) -> bool {
+        self.effect() == Effect::Write && self.config.repeatable != Some(true)
+    }
+
+    pub(crate) fn budgets(&self) -> &[(String, Budget)] {
+        &self.budgets
+    }
+
     /// Its environment, if that is the same for every call and every process.
     pub(crate) fn fixed_environment(&self) -> Option<&str> {
         Some(self.environment.as_str())
@@ -147,15 +178,21 @@ impl Tool {
     }
 
     fn validator(&self) -> Result<&jsonschema::Validator, &str> {
-        let compile = || match &self.definition["inputSchema"] {
-            Value::Null => jsonschema::validator_for(&Value::Bool(true)),
-            schema => jsonschema::options().should_validate_formats(false).build(schema),
-        };
         self.validator
-            .get_or_init(|| compile().map_err(|error| error.to_string()))
+            .get_or_init(|| compile(&self.definition["inputSchema"]))
             .as_ref()
             .map_err(String::as_str)
     }
+}
+
+fn compile(schema: &Value) -> Result<jsonschema::Validator, String> {
+    let schema = if schema.is_null() { &Value::Bool(true) } else { schema };
+    jsonschema::options().should_validate_formats(false).build(schema).map_err(|error| error.to_string())
+}
+
+/// Whether a tool with this input schema could be called.
+pub fn check_schema(schema: &Value) -> Result<(), String> {
+    compile(schema).map(drop)
 }
 
 impl std::fmt::Debug for Tool {

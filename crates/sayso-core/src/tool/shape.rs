@@ -41,6 +41,16 @@ impl Field {
 }
 
 impl Fields {
+    /// The dotted path of every field, at any depth.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        let under = |(name, field): (&String, &Field)| {
+            let inner =
+                if let Shape::Record(inner) = field.shape.item() { inner.paths() } else { Vec::new() };
+            inner.iter().map(|path| format!("{name}.{path}")).chain([name.clone()]).collect::<Vec<_>>()
+        };
+        self.known.iter().flat_map(under).collect()
+    }
+
     /// The steps of a dotted path, unless an argument has that very name.
     pub(crate) fn split_path<'a>(&self, path: &'a str) -> Vec<&'a str> {
         if self.known.contains_key(path) { vec![path] } else { path.split('.').collect() }
@@ -128,6 +138,13 @@ impl Shape {
             (Self::Set(a), Self::Set(b)) => Self::Set(Box::new(a.or(*b))),
             // "One, or a list": policy always sees a set.
             (Self::Set(item), one) | (one, Self::Set(item)) if *item == one => Self::Set(item),
+            // An object's keys are still checked. A value of the other kind does not fit, for policy.
+            (mut holder, other) | (other, mut holder) if matches!(holder.item(), Self::Record(_)) => {
+                if let Self::Record(fields) = holder.item_mut() {
+                    fields.open |= *other.item() == Self::Opaque;
+                }
+                holder
+            }
             _ => Self::Opaque,
         }
     }

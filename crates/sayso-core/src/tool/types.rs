@@ -48,7 +48,10 @@ pub(crate) fn view(kind: ArgType, value: &Value) -> Cow<'_, Value> {
     let parts = value.as_str().and_then(|text| match kind {
         ArgType::Url => Url::parse(text).ok().map(|url| {
             let (host, port) = (url.host_str().unwrap_or(""), url.port_or_known_default().unwrap_or(0));
-            json!({ "scheme": url.scheme(), "host": host, "port": port, "path": url.path() })
+            // Most servers read `//admin` as `/admin`.
+            let mut path: Vec<char> = url.path().chars().collect();
+            path.dedup_by(|a, b| (*a, *b) == ('/', '/'));
+            json!({ "scheme": url.scheme(), "host": host, "port": port, "path": String::from_iter(path) })
         }),
         ArgType::Email => {
             text.split_once('@').map(|(_, domain)| json!({ "address": text, "domain": domain }))
@@ -79,7 +82,7 @@ fn number(value: &Value, places: u32) -> Result<Value, String> {
     let precise = exact(written.as_str()).ok_or("has too many digits")?;
     let rounded = precise.round_dp(places).normalize();
     // A float's error shows as a long tail of digits, far below the last place that counts.
-    let is_noise = (13..=17).contains(&precise.mantissa().unsigned_abs().to_string().len())
+    let is_noise = (15..=17).contains(&precise.mantissa().unsigned_abs().to_string().len())
         && (precise - rounded).abs() < Decimal::new(1, places + 5);
     if precise != rounded && !is_noise {
         return Err(match places {

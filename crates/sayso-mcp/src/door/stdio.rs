@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::fs::FileType;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::FileType,
+};
 use sayso_core::{Caller, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -43,7 +46,8 @@ pub async fn serve(
     let (sink, outbox) = mpsc::channel(MAX_UNREAD);
     let writer = tokio::spawn(write(stdout()?, outbox));
     let read = stop.run_until_cancelled(read(stdin()?, &gateway, &session, sink)).await;
-    session.hang_up();
+    let signalled = stop.clone();
+    session.hang_up(move || signalled.is_cancelled() || stdout_is_closed());
     gateway
         .shut_down(async {
             let _ = timeout(AFTER_EOF, stop.cancelled()).await;
@@ -99,6 +103,14 @@ async fn write(mut output: impl AsyncWrite + Unpin, mut outbox: mpsc::Receiver<O
         output.flush().await?;
     }
     Ok(())
+}
+
+/// A client that only closed its own end may still be reading.
+fn stdout_is_closed() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 // tokio's own stdin and stdout hand every read and write to another thread, which costs a call more

@@ -1,18 +1,34 @@
 //! Turns the requests that reach a server into proposals.
 
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
 use sayso_core::{
-    Proposal, ToolRef,
+    Caller, Proposal, State, ToolRef,
     json::Object,
+    ledger::probes::Due,
     text::clip,
     tool::{GET_PROMPT, READ_RESOURCE},
 };
+use sayso_runtime::{Reply, StoreError};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use super::{Gateway, Handled, forward::Forward, not_found, parking, replies, turn::Turn};
+use super::{
+    Gateway, Handled, Session,
+    forward::{Forward, late_outcome},
+    not_found, parking, replies,
+    turn::Turn,
+};
 use crate::wire::{Answer, code, incoming::Request};
 
 pub(super) const COMPLETE: &str = "completion/complete";
 pub(super) const SUBSCRIBE: &str = "resources/subscribe";
+/// The `_meta` keys that are for the gateway, and are not passed on.
+pub(super) const OWN_META: &str = "sayso/";
+const KEY: &str = "sayso/idempotency-key";
+const JUSTIFICATION: &str = "sayso/justification";
+const PROBE_PACE: Duration = Duration::from_millis(250);
 
 impl Gateway {
     pub(super) async fn call_tool(&self, turn: &mut Turn, mut request: Request) -> Handled {
@@ -25,8 +41,13 @@ impl Gateway {
                 return Err(request.reject(code::INVALID_PARAMS, "`arguments` must be an object").into());
             }
         };
-        let proposal =
-            Proposal { tool: ToolRef::Exposed { only: turn.session.only.clone(), name }, args, via: None };
+        let [key, justification] = [KEY, JUSTIFICATION].map(|name| match &request.param("_meta")[name] {
+            Value::Null => Ok(None),
+            Value::String(text) => Ok(Some(text.clone())),
+            _ => Err(Box::new(request.reject(code::INVALID_PARAMS, format!("`{name}` must be a string")))),
+        });
+        let tool = ToolRef::Exposed { only: turn.session.only.clone(), name };
+        let proposal = Proposal { key: key?, justification: justification?, ..Proposal::of(tool, args) };
         Ok(self.propose(turn, proposal, request).await)
     }
 
@@ -63,14 +84,68 @@ impl Gateway {
                 .map(|it| ("arguments".into(), it.clone())),
         );
         let tool = ToolRef::Named(format!("{server}.{}", if is_prompt { GET_PROMPT } else { READ_RESOURCE }));
-        Ok(self.propose(turn, Proposal { tool, args, via }, request).await)
+        Ok(self.propose(turn, Proposal { via, ..Proposal::of(tool, args) }, request).await)
     }
 
-    pub(super) async fn propose(&self, turn: &mut Turn, proposal: Proposal, request: Request) -> Answer {
+    pub(super) async fn propose(&self, turn: &mut Turn, proposal: Proposal, mut request: Request) -> Answer {
+        let hold = self.runtime.applied().config().hold_for(&turn.session.caller.name).duration();
+        let reply = self.call_and_hold(turn, &proposal, &mut request.params, hold).await;
+        let waiting = reply
+            .as_ref()
+            .ok()
+            .filter(|reply| reply.state == State::Waiting && request.method == "tools/call");
+        let task = waiting
+            .filter(|_| !turn.has_left())
+            .and_then(|reply| self.open_task(turn, reply.id, proposal, request.params));
+        task.unwrap_or_else(|| replies::word(reply, turn, &request.method))
+    }
+
+    /// A call from a door that is not MCP. It goes on if the future is dropped, but claims no
+    /// approval after that. `hold` is how long to wait for a person.
+    pub async fn call(
+        self: &Arc<Self>,
+        caller: Caller,
+        proposal: Proposal,
+        hold: Duration,
+    ) -> Result<Reply, StoreError> {
+        let (mut turn, _listening) =
+            Turn::detached(Session::for_one_request(caller, None), false, CancellationToken::new());
+        let gateway = self.clone();
+        let call = self.tasks.spawn(async move {
+            gateway.call_and_hold(&mut turn, &proposal, &mut Object::new(), hold).await
+        });
+        call.await.map_err(|_| StoreError::Unusable("the gateway has stopped".into()))?
+    }
+
+    /// One pass through the pipeline.
+    pub(super) async fn call_once(
+        &self,
+        turn: &mut Turn,
+        proposal: &Proposal,
+        params: &mut Object,
+    ) -> Result<Reply, StoreError> {
         let session = turn.session.clone();
-        let mut forward = Forward::new(self, turn, request.params);
-        let reply = self.runtime.call(&session.caller, &proposal, &mut forward).await;
-        let is_typed = forward.result_is_typed;
-        replies::word(reply, turn, &request.method, is_typed)
+        let mut forward = Forward::new(self, turn, params);
+        let reply = self.runtime.call(&session.caller, proposal, &mut forward).await;
+        // Only now, so that a late answer cannot be recorded before the call is given up.
+        if let Some((ticket, late)) = forward.late.take() {
+            let runtime = self.runtime.clone();
+            tokio::spawn(async move { runtime.settle_late(ticket, late_outcome(late).await?).await.ok() });
+        }
+        reply
+    }
+
+    /// Runs the probes of writes whose outcome is unknown, whichever process made them. Never returns.
+    pub(super) async fn probe(&self) {
+        loop {
+            tokio::time::sleep(PROBE_PACE).await;
+            let due = self.runtime.due_probes().await.unwrap_or_default();
+            let probe = |due: Due| async {
+                let session = Session::for_one_request(Caller::local("sayso"), None);
+                let (mut turn, _listening) = Turn::detached(session, false, CancellationToken::new());
+                self.runtime.probe(due, &mut Forward::new(self, &mut turn, &mut Object::new())).await
+            };
+            join_all(due.into_iter().map(probe)).await;
+        }
     }
 }

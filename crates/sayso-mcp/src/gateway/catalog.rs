@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::join_all;
 use sayso_core::{
-    Applied, Offer,
+    Applied, Caller, Offer,
     text::quoted,
     tool::{GET_PROMPT, READ_RESOURCE, Tool, same_schema},
 };
@@ -68,26 +68,30 @@ impl Gateway {
         turn.complete_list(json!({ "tools": tools }))
     }
 
+    /// The tools that a caller could be allowed, for a door that is not MCP.
+    pub async fn tools_for(&self, caller: &Caller) -> Vec<Arc<Tool>> {
+        let applied = self.settled(&Session::for_one_request(caller.clone(), None)).await;
+        self.shown(&applied, caller).filter(|tool| caller.is_host || !tool.is_hosted()).cloned().collect()
+    }
+
+    fn shown<'a>(&'a self, applied: &'a Applied, caller: &'a Caller) -> impl Iterator<Item = &'a Arc<Tool>> {
+        applied.tools().filter(move |tool| {
+            let live = self.servers.get(tool.server()).and_then(|server| server.last_live());
+            live.is_none_or(|live| offer(&live, tool.own_name(), Some(tool)) == Offer::AsApplied)
+                && applied.shows(caller, tool, None)
+        })
+    }
+
     /// The tools that a session is shown, with their applied words.
     pub(super) fn tools(&self, applied: &Applied, session: &Session) -> Value {
-        let mut shown = Vec::new();
-        for server in self.servers.all(session.only()) {
-            let last = server.last_live();
-            for tool in applied.tools().filter(|tool| tool.server() == server.name && !tool.is_built_in()) {
-                let name = applied.exposed_name(session.only(), tool.server(), tool.own_name());
-                if last
-                    .as_ref()
-                    .is_none_or(|live| offer(live, tool.own_name(), Some(tool)) == Offer::AsApplied)
-                    && applied.exposed_tool(session.only(), &name).is_some()
-                    && applied.shows(&session.caller, tool, None)
-                {
-                    let mut definition = tool.definition().clone();
-                    definition["name"] = name.into();
-                    shown.push(definition);
-                }
-            }
-        }
-        shown.into()
+        let expose = |tool: &Arc<Tool>| {
+            let name = applied.exposed_name(session.only(), tool.server(), tool.own_name());
+            applied.exposed_tool(session.only(), &name).filter(|exposed| Arc::ptr_eq(exposed, tool))?;
+            let mut definition = tool.definition().clone();
+            definition["name"] = name.into();
+            Some(definition)
+        };
+        self.shown(applied, &session.caller).filter_map(expose).collect()
     }
 
     /// Applies the tools of a server that was never reached before, if the rules validate against them.

@@ -2,20 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use sayso_core::{Applied, Call, Offer, ToolRef, config::Effect, json::Object, ledger::Cause};
+use sayso_core::{
+    Applied, Call, Offer, ToolRef,
+    config::Effect,
+    json::Object,
+    ledger::{Cause, Ticket},
+};
 use sayso_runtime::{Executor, Outcome, Permit};
 use serde_json::{Value, json, value::RawValue};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Gateway,
-    calls::{COMPLETE, SUBSCRIBE},
+    calls::{COMPLETE, OWN_META, SUBSCRIBE},
     catalog,
     turn::{INPUT_PATIENCE, Turn},
 };
 use crate::{
-    upstream::{Connection, Event, Link, Live, Outgoing, Server},
+    upstream::{Connection, Event, Exchange, Link, Live, Outgoing, Server},
     wire::{self, LOG_LEVELS, RpcError, meta},
 };
 
@@ -23,6 +27,8 @@ use crate::{
 const START_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a cancelled write is given to say how it ended.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a write that was given up is still listened for.
+const LATE_PATIENCE: Duration = Duration::from_secs(600);
 /// As many rounds of input as the official SDKs make.
 const MAX_ROUNDS: usize = 10;
 pub(super) const MAX_SUBSCRIPTIONS: usize = 1000;
@@ -31,10 +37,10 @@ pub(super) struct Forward<'a> {
     gateway: &'a Gateway,
     turn: &'a mut Turn,
     /// The request's other members. Only those named here are passed on.
-    params: Object,
+    params: &'a mut Object,
     server: Option<(Arc<Server>, Option<Arc<Live>>)>,
-    /// Whether the result came with a `resultType`.
-    pub result_is_typed: bool,
+    /// A write that was given up, and whose server may yet answer.
+    pub late: Option<(Ticket, Exchange)>,
 }
 
 impl Executor for Forward<'_> {
@@ -67,7 +73,7 @@ impl Executor for Forward<'_> {
         if call.via() == Some(SUBSCRIBE) {
             return Box::pin(self.subscribe(&server, &live, call)).await;
         }
-        let outcome = self.converse(&live.connection, call).await;
+        let outcome = self.converse(&live.connection, &permit).await;
         if outcome.cause != Cause::NotSent || !live.connection.link.is_closed() {
             return outcome;
         }
@@ -76,7 +82,7 @@ impl Executor for Forward<'_> {
             Some(live)
                 if catalog::offer(&live, call.tool().own_name(), Some(call.tool())) == Offer::AsApplied =>
             {
-                Box::pin(self.converse(&live.connection, call)).await
+                Box::pin(self.converse(&live.connection, &permit)).await
             }
             Some(_) => not_sent(
                 "its server has changed this tool, which is withheld until the user runs `sayso apply`",
@@ -84,11 +90,15 @@ impl Executor for Forward<'_> {
             None => outcome,
         }
     }
+
+    fn caller_has_left(&self) -> bool {
+        self.turn.has_left()
+    }
 }
 
 impl<'a> Forward<'a> {
-    pub fn new(gateway: &'a Gateway, turn: &'a mut Turn, params: Object) -> Self {
-        Self { gateway, turn, params, server: None, result_is_typed: false }
+    pub fn new(gateway: &'a Gateway, turn: &'a mut Turn, params: &'a mut Object) -> Self {
+        Self { gateway, turn, params, server: None, late: None }
     }
 
     async fn subscribe(&mut self, server: &Server, live: &Live, call: &Call) -> Outcome {
@@ -109,20 +119,25 @@ impl<'a> Forward<'a> {
         }
     }
 
-    /// A stateless server asks for input by ending the request. A stateless client takes that as
-    /// it is; for a client in a session, the gateway asks it and makes the next round itself.
-    async fn converse(&mut self, connection: &Connection, call: &Call) -> Outcome {
+    /// A stateless server asks for input by ending the request. A stateless client can take that as
+    /// it is, and call again. Otherwise the gateway asks the client and makes the next round itself.
+    async fn converse(&mut self, connection: &Connection, permit: &Permit) -> Outcome {
         let link = connection.link_for(self.turn.stateless).await;
         if let Some(level) = self.turn.log_level.filter(|_| !link.is_stateless()) {
             Box::pin(connection.want_logs(level)).await;
         }
-        let mut outcome = self.exchange(link, call).await;
+        let mut outcome = self.exchange(link, permit).await;
         for _ in 0..MAX_ROUNDS {
             match (outcome.cause, &outcome.body) {
-                (Cause::InputRequired, Some(asked)) if !self.turn.stateless => {
-                    match Box::pin(self.gather(asked)).await {
-                        Ok(()) => outcome = Box::pin(self.exchange(link, call)).await,
-                        Err(error) => return Outcome::without_answer(Cause::InputRequired, error.message()),
+                (Cause::InputRequired, Some(asked)) if !self.turn.stateless || permit.is_single() => {
+                    let asked: Value = serde_json::from_str(asked.get()).unwrap_or_default();
+                    if let Err(error) = Box::pin(self.gather(asked)).await {
+                        return Outcome::without_answer(Cause::InputRequired, error.message());
+                    }
+                    outcome = Box::pin(self.exchange(link, permit)).await;
+                    // The first round did leave.
+                    if outcome.cause == Cause::NotSent {
+                        return Outcome { cause: Cause::InputRequired, ..outcome };
                     }
                 }
                 (Cause::Timeout, _) => {
@@ -136,32 +151,28 @@ impl<'a> Forward<'a> {
     }
 
     /// Gets the input that a result asks for, ready for the next round.
-    async fn gather(&mut self, asked: &RawValue) -> Result<(), RpcError> {
-        let asked: Value = serde_json::from_str(asked.get()).unwrap_or_default();
-        let turn = &*self.turn;
-        let ask = |(key, request): (&String, &Value)| {
-            let (key, method, mut params) =
-                (key.clone(), request["method"].as_str().unwrap_or_default(), request["params"].clone());
-            if params["mode"] == "url" && params["elicitationId"].is_null() {
+    async fn gather(&mut self, asked: Value) -> Result<(), RpcError> {
+        let mut answers = Object::new();
+        for (key, request) in asked["inputRequests"].as_object().into_iter().flatten() {
+            let (method, mut params) =
+                (request["method"].as_str().unwrap_or_default(), request["params"].clone());
+            if params["mode"] == "url" && params["elicitationId"].is_null() && !self.turn.stateless {
                 params["elicitationId"] = key.as_str().into();
             }
-            let answer = turn.check_can_answer(method).map(|()| turn.ask(method, &params));
-            async move { Ok((key, serde_json::from_str(&answer?.await?).unwrap_or_default())) }
-        };
-        let answers = tokio::select! {
-            answers = join_all(asked["inputRequests"].as_object().into_iter().flatten().map(ask)) => answers,
-            () = turn.cancelled() => return Err(super::turn::no_answer()),
-        };
-        let answers: Object = answers.into_iter().collect::<Result<_, RpcError>>()?;
+            let answer = self.gateway.ask_client(self.turn, self.params, method, params).await?;
+            answers.insert(key.clone(), serde_json::from_str(&answer).unwrap_or_default());
+        }
         self.params.insert("inputResponses".into(), answers.into());
         self.params.insert("requestState".into(), asked["requestState"].clone());
         Ok(())
     }
 
-    async fn exchange(&mut self, link: &Arc<Link>, call: &Call) -> Outcome {
+    async fn exchange(&mut self, link: &Arc<Link>, permit: &Permit) -> Outcome {
+        const CANCELLED: &str = "the client cancelled it";
         if self.turn.is_cancelled() {
-            return Outcome::without_answer(Cause::NotSent, "the client cancelled it");
+            return Outcome::without_answer(Cause::NotSent, CANCELLED);
         }
+        let (call, is_write) = (permit.call(), permit.call().tool().effect() == Effect::Write);
         let (mut exchange, patience) = (link.request(self.outgoing(link, call)), call.tool().timeout());
         let mut deadline = std::pin::pin!(sleep(patience.duration()));
         let mut cancelled = false;
@@ -171,56 +182,41 @@ impl<'a> Forward<'a> {
                 event = exchange.next() => event,
                 () = self.turn.cancelled(), if !cancelled => {
                     cancelled = true;
-                    let may_answer = exchange.cancel(Cause::Cancelled, "the client cancelled it");
-                    let wait = may_answer && call.tool().effect() == Effect::Write;
-                    deadline.as_mut().reset(Instant::now() + if wait { CANCEL_PATIENCE } else { Duration::ZERO });
+                    if exchange.cancel(Cause::Cancelled, CANCELLED) && !is_write {
+                        exchange.give_up(Cause::Cancelled, CANCELLED);
+                    }
+                    deadline.as_mut().reset(Instant::now() + CANCEL_PATIENCE);
                     continue;
                 }
                 () = &mut deadline => {
-                    if cancelled {
-                        exchange.give_up(Cause::Cancelled, "the client cancelled it");
-                    } else {
-                        let why = format!("its server did not answer within {patience}");
-                        exchange.cancel(Cause::Timeout, &why);
-                        exchange.give_up(Cause::Timeout, &why);
+                    let silent = format!("its server did not answer within {patience}");
+                    let (cause, why) = if cancelled { (Cause::Cancelled, CANCELLED) } else { (Cause::Timeout, silent.as_str()) };
+                    if (cancelled || exchange.cancel(cause, why)) && is_write {
+                        self.late = Some((permit.ticket(), exchange));
+                        return Outcome::without_answer(cause, why);
                     }
+                    exchange.give_up(cause, why);
                     exchange.next().await
                 }
             };
-            let wait = match event {
-                Event::Result(result) => return self.outcome_of(result),
-                Event::Error(error) => {
-                    let body = RawValue::from_string(error.json).ok();
-                    return Outcome {
-                        cause: wire::result::cause_of_error(error.code),
-                        body,
-                        note: String::new(),
-                    };
-                }
-                Event::Lost(cause, why) => return Outcome::without_answer(cause, why),
-                Event::Notification { method, params } => {
+            let wait = match ending(event) {
+                Ok(outcome) => return outcome,
+                Err(Event::Notification { method, params }) => {
                     self.relay_notification(&method, params).then_some(patience.duration())
                 }
-                Event::Request { id, method, params } => {
+                Err(Event::Request { id, method, params }) => {
                     Box::pin(self.relay_request(link, id, &method, params)).await;
                     Some(
                         patience.duration()
                             + if self.turn.stateless { Duration::ZERO } else { INPUT_PATIENCE },
                     )
                 }
+                Err(_) => None,
             };
             if let Some(wait) = wait.filter(|_| !cancelled) {
                 deadline.as_mut().reset(Instant::now() + wait);
             }
         }
-    }
-
-    fn outcome_of(&mut self, result: Box<RawValue>) -> Outcome {
-        let Some((cause, is_typed)) = wire::result::classify(result.get()) else {
-            return Outcome::without_answer(Cause::ProtocolError, "its server's answer is not a result");
-        };
-        self.result_is_typed = is_typed;
-        Outcome::with_body(cause, result)
     }
 
     /// The request is made anew from the checked call, so nothing unchecked can stand in for it.
@@ -249,7 +245,9 @@ impl<'a> Forward<'a> {
         }
 
         let given = self.params.get("_meta").and_then(Value::as_object).into_iter().flatten();
-        let own = given.filter(|(key, _)| *key != "progressToken" && !key.starts_with(meta::PREFIX));
+        let own = given.filter(|(key, _)| {
+            *key != "progressToken" && !key.starts_with(meta::PREFIX) && !key.starts_with(OWN_META)
+        });
         outgoing.meta = own.map(|(key, value)| (key.clone(), value.clone())).collect();
         outgoing.wants_progress = !self.progress_token().is_null();
         if stateless {
@@ -292,12 +290,41 @@ impl<'a> Forward<'a> {
         if let Err(error) = self.turn.check_can_answer(method) {
             link.respond(&id, &Err(error));
         } else if self.turn.stateless {
-            let (answer, meta) = self.gateway.park(self.turn, method, params).await;
-            self.params.insert("_meta".into(), meta);
-            link.respond(&id, &answer);
+            link.respond(&id, &self.gateway.ask_client(self.turn, self.params, method, params).await);
         } else {
             let (link, answer) = (link.clone(), self.turn.ask(method, &params));
             tokio::spawn(async move { link.respond(&id, &answer.await) });
         }
     }
+}
+
+/// The outcome, if the event ends its request.
+fn ending(event: Event) -> Result<Outcome, Event> {
+    Ok(match event {
+        Event::Result(result) => match wire::result::classify(result.get()) {
+            Some((cause, _)) => Outcome::with_body(cause, result),
+            None => Outcome::without_answer(Cause::ProtocolError, "its server's answer is not a result"),
+        },
+        Event::Error(error) => {
+            let cause = wire::result::cause_of_error(error.code);
+            Outcome { cause, body: RawValue::from_string(error.json).ok(), note: String::new() }
+        }
+        Event::Lost(cause, why) => Outcome::without_answer(cause, why),
+        Event::Notification { .. } | Event::Request { .. } => return Err(event),
+    })
+}
+
+pub(super) async fn late_outcome(mut exchange: Exchange) -> Option<Outcome> {
+    let answered = async {
+        loop {
+            if let Ok(outcome) = ending(exchange.next().await) {
+                return outcome;
+            }
+        }
+    };
+    // Servers acknowledge a cancellation with all sorts of errors, which say nothing of the effect.
+    timeout(LATE_PATIENCE, answered)
+        .await
+        .ok()
+        .filter(|outcome| matches!(outcome.cause, Cause::Answered | Cause::ToolError))
 }

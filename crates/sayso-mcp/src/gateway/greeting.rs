@@ -60,6 +60,7 @@ impl Gateway {
             result["instructions"] = instructions.into();
         }
         if turn.stateless {
+            result["capabilities"]["extensions"] = json!({ super::tasks::EXTENSION: {} });
             result["supportedVersions"] = supported_versions();
         } else {
             result["protocolVersion"] = Value::from(session.state.lock().revision.map(Revision::as_str));

@@ -74,9 +74,8 @@ impl Gateway {
             };
             let tool = ToolRef::Named(format!("{server}.{READ_RESOURCE}"));
             let proposal = Proposal {
-                tool,
-                args: Object::from_iter([("uri".into(), uri.clone())]),
                 via: Some(SUBSCRIBE),
+                ..Proposal::of(tool, Object::from_iter([("uri".into(), uri.clone())]))
             };
             let request = Request { id: turn.id.clone(), method: SUBSCRIBE.into(), params: Object::new() };
             allowed.extend(self.propose(turn, proposal, request).await.ok().map(|_| uri.clone()));

@@ -4,11 +4,13 @@ mod calls;
 mod catalog;
 mod forward;
 mod greeting;
+mod holding;
 mod listener;
 mod parking;
 mod replies;
 mod resources;
 mod session;
+mod tasks;
 mod turn;
 
 use std::{sync::Arc, time::Duration};
@@ -42,6 +44,7 @@ pub struct Gateway {
     first_contacts: catalog::FirstContacts,
     resources: resources::Directory,
     parked: parking::Parked,
+    held: tasks::Tasks,
     /// The requests under way.
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -60,11 +63,17 @@ impl Gateway {
             first_contacts: Default::default(),
             resources: Default::default(),
             parked: Default::default(),
+            held: Default::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
         });
         let watcher = gateway.clone();
-        tokio::spawn(gateway.closing.clone().run_until_cancelled_owned(async move { watcher.watch().await }));
+        tokio::spawn(
+            gateway
+                .closing
+                .clone()
+                .run_until_cancelled_owned(async move { tokio::join!(watcher.watch(), watcher.probe()) }),
+        );
         gateway
     }
 
@@ -74,6 +83,11 @@ impl Gateway {
 
     pub fn servers(&self) -> &Servers {
         &self.servers
+    }
+
+    /// For a wait that must not hold up the shutdown.
+    pub async fn until_closing(&self, wait: impl Future) {
+        self.closing.run_until_cancelled(wait).await;
     }
 
     /// Lets the calls under way finish until `grace` does, then stops the servers.
@@ -149,7 +163,7 @@ impl Gateway {
         });
     }
 
-    async fn serve(&self, mut turn: Turn, request: Request) {
+    async fn serve(self: &Arc<Self>, mut turn: Turn, request: Request) {
         if let Some(waiting) = self.parked.claim(&turn, &request) {
             return waiting.resume(turn, request);
         }
@@ -169,7 +183,7 @@ impl Gateway {
         turn.answer(answer).await;
     }
 
-    async fn serve_other(&self, turn: &mut Turn, request: Request) -> Handled {
+    async fn serve_other(self: &Arc<Self>, turn: &mut Turn, request: Request) -> Handled {
         match (request.method.as_str(), turn.stateless) {
             ("initialize", false) | ("server/discover", true) => Ok(self.greet(turn).await),
             ("ping", false) => Ok(turn.complete(json!({}))),
@@ -188,6 +202,7 @@ impl Gateway {
                 turn.session.state.lock().subscribed.retain(|(_, held), _| held != uri);
                 Ok(turn.complete(json!({})))
             }
+            ("tasks/get" | "tasks/update" | "tasks/cancel", true) => self.serve_task(turn, &request).await,
             ("subscriptions/listen", true) => Ok(self.listen_statelessly(turn, &request).await),
             (method, _) => {
                 let message = format!("sayso has no method `{}` in this revision of MCP", clip(method, 80));

@@ -1,4 +1,4 @@
-//! Lets a server in a session ask a stateless client for input.
+//! Asks a stateless client for input in the middle of a call.
 //!
 //! Such a client takes no requests. So its own request is answered with `input_required`, the call
 //! waits here, and the client's next round becomes the same call's new turn. Nothing runs again.
@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
-use sayso_core::Caller;
+use sayso_core::{Caller, json::Object};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::timeout};
 
@@ -59,8 +59,26 @@ fn own_state(request: &Request) -> Option<&str> {
 }
 
 impl Gateway {
-    /// Returns the client's answer to a server's request, and the `_meta` of the round that brought it.
-    pub(super) async fn park(&self, turn: &mut Turn, method: &str, params: Value) -> (Answer, Value) {
+    /// Makes a request of the client, in its own era, and waits. `own` is its call's params, whose
+    /// `_meta` becomes that of the round that brings the answer.
+    pub(super) async fn ask_client(
+        &self,
+        turn: &mut Turn,
+        own: &mut Object,
+        method: &str,
+        params: Value,
+    ) -> Answer {
+        turn.check_can_answer(method)?;
+        if turn.stateless {
+            return self.park(turn, own, method, params).await;
+        }
+        tokio::select! {
+            answer = turn.ask(method, &params) => answer,
+            () = turn.cancelled() => Err(no_answer()),
+        }
+    }
+
+    async fn park(&self, turn: &mut Turn, own: &mut Object, method: &str, params: Value) -> Answer {
         let asked = json!({ INPUT: { "method": method, "params": if params.is_null() { json!({}) } else { params } } });
         while !turn.is_cancelled() {
             let state = format!("{STATE_PREFIX}{}", hex::encode(self.runtime.store().ambient().random()));
@@ -78,9 +96,10 @@ impl Gateway {
             *turn = next;
             // A round that lacks the answer is asked again.
             if let answer @ Value::Object(_) = &request.param("inputResponses")[INPUT] {
-                return (Ok(answer.to_string()), request.param("_meta").clone());
+                own.insert("_meta".into(), request.param("_meta").clone());
+                return Ok(answer.to_string());
             }
         }
-        (Err(no_answer()), Value::Null)
+        Err(no_answer())
     }
 }

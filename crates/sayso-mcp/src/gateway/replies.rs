@@ -1,12 +1,12 @@
 //! Words the pipeline's reply for an MCP client.
 
 use sayso_core::{
-    Reason, State, Verdict,
+    ActionId, Reason, State, Verdict,
     json::Object,
-    ledger::{Cause, Stopped},
+    ledger::{Cause, Outcome},
     tool::READ_RESOURCE,
 };
-use sayso_runtime::{Ran, Reply, StoreError};
+use sayso_runtime::{Reply, StoreError};
 use serde_json::{Value, json};
 
 use super::turn::Turn;
@@ -23,97 +23,96 @@ pub fn unavailable(error: &StoreError) -> RpcError {
     RpcError::new(code::UNAVAILABLE, &error.to_string())
 }
 
-pub fn grounds(Stopped { id, ruling }: &Stopped) -> Object {
+pub fn grounds(Reply { id, state, ruling, outcome, expires, .. }: &Reply) -> Object {
     let grounds = [
         ("id", json!(id)),
+        ("state", json!(state)),
         ("verdict", json!(ruling.verdict)),
         ("gate", json!(ruling.gate())),
         ("reason", json!(ruling.reason)),
         ("rules", json!(ruling.rules)),
+        ("cause", json!(outcome.as_ref().map(|outcome| outcome.cause))),
+        ("expires", json!(expires)),
     ];
-    grounds.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    grounds
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
 }
 
-/// `is_typed` says whether a server's result has a `resultType` already.
-pub fn word(reply: Result<Reply, StoreError>, turn: &Turn, method: &str, is_typed: bool) -> Answer {
-    // Only a tool's result can say that it is an error, which is how a model gets to read it.
-    let tell_model = |code, text: &str, grounds: Value| match method {
+/// Only a tool's result can say that it is an error, which is how a model gets to read it.
+fn tell_model(turn: &Turn, method: &str, code: i64, text: &str, grounds: Value) -> Answer {
+    match method {
         "tools/call" => turn.complete(json!({
             "content": [{ "type": "text", "text": text }], "isError": true, "_meta": { META_KEY: grounds },
         })),
         _ => Err(RpcError::with_data(code, text, grounds)),
-    };
-    let Ran { id, ruling, state, outcome } = match reply {
-        Ok(Reply::Ran(ran)) => ran,
-        Ok(Reply::Stopped(stopped)) => {
-            let Stopped { id, ruling } = &stopped;
-            let ending = if ruling.verdict == Verdict::Ask { " It was not run. Tell the user." } else { "" };
-            let text = format!("{}{ending} (sayso action {id})", ruling.message);
-            return match ruling.reason {
-                Reason::KeyRevoked => Err(unauthenticated()),
-                Reason::UnknownTool => {
-                    Err(RpcError::with_data(code::INVALID_PARAMS, &text, grounds(&stopped).into()))
-                }
-                _ => tell_model(code::DENIED, &text, grounds(&stopped).into()),
-            };
-        }
+    }
+}
+
+/// For a held call whose request ended in some other way than by its own claim.
+pub fn word_lapsed(turn: &Turn, method: &str, id: ActionId, state: State) -> Answer {
+    let text = format!("{} (sayso action {id})", sayso_runtime::lapsed_message(state));
+    tell_model(
+        turn,
+        method,
+        code::DENIED,
+        &text,
+        json!({ "id": id, "state": state, "verdict": Verdict::Ask }),
+    )
+}
+
+pub fn word(reply: Result<Reply, StoreError>, turn: &Turn, method: &str) -> Answer {
+    let reply = match reply {
+        Ok(reply) => reply,
         Err(error) => {
             log::error!("a call was denied because it could not be recorded: {error}");
             let text = format!(
                 "Denied: the call could not be recorded, so it was not run. Tell the user that {error}."
             );
             return tell_model(
+                turn,
+                method,
                 code::UNAVAILABLE,
                 &text,
                 json!({ "verdict": Verdict::Deny, "reason": "store_unavailable" }),
             );
         }
     };
-    if ruling.verdict != Verdict::Allow {
-        log::warn!("OBSERVE MODE: {id} ran, though policy says {} ({})", ruling.verdict, ruling.reason);
-    }
-    let grounds = || json!({ "id": id, "state": state, "reason": outcome.cause });
-    match (outcome.cause, &outcome.body) {
+    let text = || format!("{} (sayso action {})", reply.message(), reply.id);
+    let error = |code| Err(RpcError::with_data(code, &text(), grounds(&reply).into()));
+    let tell = |code| tell_model(turn, method, code, &text(), grounds(&reply).into());
+    match (reply.state, &reply.outcome) {
+        _ if reply.ruling.reason == Reason::KeyRevoked => Err(unauthenticated()),
+        _ if reply.ruling.reason == Reason::UnknownTool => error(code::INVALID_PARAMS),
         // An error for the host: a model that read it would try again.
-        (_, body) if state == State::Unknown => {
-            let why = body.as_ref().map_or(outcome.note.clone(), |error| {
-                format!("its server failed: {}", RpcError::relayed(error.get()).message())
-            });
-            let text = format!(
-                "The outcome of this call is unknown: {why}. It may have taken effect. Do not repeat it. (sayso action {id})"
-            );
-            Err(RpcError::with_data(code::OUTCOME_UNKNOWN, &text, grounds()))
+        (State::Unknown, _) if reply.has_started() => error(code::OUTCOME_UNKNOWN),
+        _ if let Some(result) = reply.result() => in_era(result.get(), turn, method),
+        (_, Some(Outcome { body: Some(error), .. })) => Err(error_in_era(RpcError::relayed(error.get()), turn)),
+        // It worked, and all that is missing is its result.
+        (State::Succeeded, None) if reply.has_started() && method == "tools/call" => {
+            turn.complete(json!({ "content": [{ "type": "text", "text": text() }], "_meta": { META_KEY: grounds(&reply) } }))
         }
-        (Cause::Answered | Cause::ToolError | Cause::InputRequired, Some(result)) => {
-            let result = if turn.stateless && !is_typed {
-                wire::result::completed(result.get())
-            } else {
-                result.get().to_owned()
-            };
-            if !(turn.stateless && method == READ_RESOURCE && outcome.cause == Cause::Answered) {
-                return Ok(result);
-            }
-            wire::result::privately_cached(&result)
-                .map_err(|error| RpcError::new(code::INTERNAL_ERROR, &error.to_string()))
-        }
-        (_, Some(error)) => Err(in_era(RpcError::relayed(error.get()), turn)),
-        (Cause::NotSent, None) => {
-            let text = format!(
-                "The call was not sent: {}. Nothing happened, so it is safe to try later. (sayso action {id})",
-                outcome.note
-            );
-            tell_model(code::UNAVAILABLE, &text, grounds())
-        }
-        (_, None) => tell_model(
-            code::UNAVAILABLE,
-            &format!("The call failed: {}. (sayso action {id})", outcome.note),
-            grounds(),
-        ),
+        _ if reply.has_started() => tell(code::UNAVAILABLE),
+        _ => tell(code::DENIED),
     }
 }
 
+fn in_era(result: &str, turn: &Turn, method: &str) -> Answer {
+    let Some((cause, is_typed)) = turn.stateless.then(|| wire::result::classify(result)).flatten() else {
+        return Ok(result.to_owned());
+    };
+    let result = if is_typed { result.to_owned() } else { wire::result::completed(result) };
+    if method != READ_RESOURCE || cause != Cause::Answered {
+        return Ok(result);
+    }
+    wire::result::privately_cached(&result)
+        .map_err(|error| RpcError::new(code::INTERNAL_ERROR, &error.to_string()))
+}
+
 /// The stateless revisions have retired this code.
-fn in_era(error: RpcError, turn: &Turn) -> RpcError {
+fn error_in_era(error: RpcError, turn: &Turn) -> RpcError {
     if !(turn.stateless && error.code == code::RESOURCE_NOT_FOUND) {
         return error;
     }

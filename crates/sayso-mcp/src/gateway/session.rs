@@ -45,6 +45,8 @@ pub(super) struct State {
     pub asked: HashMap<u64, oneshot::Sender<Answer>>,
     pub next_id: u64,
     pub subscribed: Subscribed,
+    /// Once the client has hung up: says whether it has stopped listening too.
+    pub is_gone: Option<Box<dyn Fn() -> bool + Send>>,
 }
 
 /// By server and URI.
@@ -84,8 +86,14 @@ impl Session {
         }
     }
 
-    /// The client will answer nothing more.
-    pub fn hang_up(&self) {
-        self.state.lock().asked.clear();
+    /// The client will send nothing more.
+    pub fn hang_up(&self, is_gone: impl Fn() -> bool + Send + 'static) {
+        let mut state = self.state.lock();
+        state.asked.clear();
+        state.is_gone = Some(Box::new(is_gone));
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.state.lock().is_gone.as_ref().is_some_and(|is_gone| is_gone())
     }
 }

@@ -35,6 +35,8 @@ pub struct Turn {
     pub capabilities: Arc<Value>,
     /// The least level of log that the client asked for.
     pub log_level: Option<usize>,
+    /// How often it was told that it is being held.
+    pub held_ticks: u32,
     sink: Sink,
     cancel: CancellationToken,
     answered: bool,
@@ -57,10 +59,36 @@ impl Turn {
             stateless,
             capabilities,
             log_level,
+            held_ticks: 0,
             sink,
             cancel,
             answered: false,
         })
+    }
+
+    /// One with no MCP request behind it, and a client that can be asked nothing. Its caller counts
+    /// as gone once the receiver is dropped.
+    pub fn detached(
+        session: Arc<Session>,
+        stateless: bool,
+        cancel: CancellationToken,
+    ) -> (Self, mpsc::Receiver<Out>) {
+        let (sink, listening) = mpsc::channel(1);
+        let (id, capabilities) = (Value::Null, Arc::default());
+        (
+            Self {
+                session,
+                id,
+                stateless,
+                capabilities,
+                log_level: None,
+                held_ticks: 0,
+                sink,
+                cancel,
+                answered: true,
+            },
+            listening,
+        )
     }
 
     /// In a session a dropped connection is not a cancellation; with none, it is the only one there is.
@@ -73,6 +101,11 @@ impl Turn {
 
     pub fn is_cancelled(&self) -> bool {
         self.cancel.is_cancelled() || self.stateless && self.sink.is_closed()
+    }
+
+    /// Whether an answer would reach nobody.
+    pub fn has_left(&self) -> bool {
+        self.is_cancelled() || self.sink.is_closed() || self.session.is_gone()
     }
 
     pub fn sink(&self) -> &Sink {

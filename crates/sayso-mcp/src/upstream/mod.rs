@@ -94,8 +94,10 @@ impl Servers {
 
     fn replace(&self, running: &mut Running, root: &Path, config: &Config) {
         let mut old = std::mem::take(&mut running.servers);
-        for (name, config) in
-            config.servers.iter().filter(|(name, _)| self.only.as_ref().is_none_or(|only| only == *name))
+        for (name, config) in config
+            .servers
+            .iter()
+            .filter(|(name, it)| !it.hosted && self.only.as_ref().is_none_or(|only| only == *name))
         {
             let unchanged = old
                 .get(name)

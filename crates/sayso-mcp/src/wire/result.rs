@@ -38,9 +38,8 @@ pub fn cause_of_error(code: i64) -> Cause {
         | code::INVALID_PARAMS
         | code::RESOURCE_NOT_FOUND
         | code::HEADER_MISMATCH
-        | code::MISSING_CAPABILITY
-        | code::UNSUPPORTED_VERSION
-        | code::URL_ELICITATION_REQUIRED => Cause::Rejected,
+        | code::UNSUPPORTED_VERSION => Cause::Rejected,
+        code::MISSING_CAPABILITY | code::URL_ELICITATION_REQUIRED => Cause::ClientNotReady,
         _ => Cause::ProtocolError,
     }
 }

@@ -16,6 +16,15 @@ pub fn key_path(store: &Path) -> PathBuf {
     store.with_added_extension("key")
 }
 
+/// The database, and the two files that SQLite keeps beside it while it is open.
+pub fn own_files(store: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|ending| {
+        let mut path = store.as_os_str().to_owned();
+        path.push(ending);
+        path.into()
+    })
+}
+
 /// The store's signing key, if it is there.
 pub fn read_key(store: &Path) -> Result<Option<Signer>> {
     let path = key_path(store);

@@ -12,7 +12,7 @@ use std::{
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 use sayso_core::ledger::{Result, StoreError};
 
-pub use self::files::{key_path, read_key};
+pub use self::files::{key_path, own_files, read_key};
 use self::tables::Sqlite;
 use crate::{Ambient, Connection, Store, System, Writer};
 
@@ -37,6 +37,7 @@ const SCHEMA: &str = "
     );
     CREATE INDEX records_far ON records (far) WHERE far IS NOT NULL;
     CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE kept (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 ";
 
 /// Opens the store at `path`, creating it and its key if there is none.

@@ -2,16 +2,15 @@
 
 use std::{
     ops::ControlFlow,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use rusqlite::{OptionalExtension, Params, params};
-use sayso_core::ledger::{Result, StoreError, View};
+use sayso_core::ledger::{KEPT_PREFIX, Result, StoreError, View};
 use sayso_evidence::{Hash, Payload, Record};
 
-use super::fault;
-use crate::{Changes, Connection, Durability, Seal, Tables};
+use super::{fault, own_files};
+use crate::{Changes, Connection, Durability, Seal, Stored, Tables};
 
 /// An action's later record is indexed only if it is further than this from the first. Nearly all
 /// are nearer, and the index would cost each call one more page to write and sync.
@@ -19,8 +18,8 @@ const NEAR: i64 = 512;
 
 pub(super) struct Sqlite {
     database: rusqlite::Connection,
-    path: PathBuf,
-    inode: Option<u64>,
+    /// The database and its two side files, each with the inode that this connection has open.
+    files: [(PathBuf, Option<u64>); 3],
     durability: Option<Durability>,
     /// SQLite changes it whenever another connection commits.
     data_version: Option<i64>,
@@ -28,8 +27,9 @@ pub(super) struct Sqlite {
 
 impl Sqlite {
     pub fn new(database: rusqlite::Connection, path: &Path) -> Self {
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self { database, inode: inode(&path), path, durability: None, data_version: None }
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let files = own_files(&path).map(|path| (path.clone(), inode(&path)));
+        Self { database, files, durability: None, data_version: None }
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
@@ -65,8 +65,22 @@ impl Sqlite {
     }
 }
 
+/// A large value in `state` would be read whole by every look-up that passes it.
+fn is_kept(key: &str) -> bool {
+    key.starts_with(KEPT_PREFIX)
+}
+
+/// Asking for a file's times as well would make Linux stamp the next write finely, and every sync
+/// would then have the inode to write too.
+#[cfg(target_os = "linux")]
 fn inode(path: &Path) -> Option<u64> {
-    path.metadata().ok().map(|metadata| metadata.ino())
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    statx(CWD, path, AtFlags::empty(), StatxFlags::INO).ok().map(|status| status.stx_ino)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata))
 }
 
 /// From the columns `leaf, salt, payload, peak`.
@@ -90,8 +104,19 @@ impl View for Sqlite {
         self.one("SELECT leaf, salt, payload, peak FROM records WHERE seq = ?", [seq as i64], owned_record)
     }
 
+    fn about(&self, seq: u64) -> Result<Vec<Record>> {
+        let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq > ?1 AND seq <= ?1 + ?2 AND near = seq - ?1
+                   UNION ALL SELECT leaf, salt, payload, peak, seq FROM records WHERE far = ?1 ORDER BY seq";
+        self.all(sql, [seq as i64, NEAR], owned_record)
+    }
+
     fn get(&self, key: &str) -> Result<Option<String>> {
-        self.one("SELECT value FROM state WHERE key = ?", [key], |row| row.get(0))
+        let sql = if is_kept(key) {
+            "SELECT value FROM kept WHERE key = ?"
+        } else {
+            "SELECT value FROM state WHERE key = ?"
+        };
+        self.one(sql, [key], |row| row.get(0))
     }
 
     fn scan(&self, prefix: &str, limit: usize) -> Result<Vec<(String, String)>> {
@@ -113,23 +138,24 @@ impl Tables for Sqlite {
         Ok(seal.flatten().map(Seal::from_bytes))
     }
 
-    fn records(&self, from: u64, visit: &mut dyn FnMut(u64, Record<&str>) -> ControlFlow<()>) -> Result<()> {
-        let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq >= ? ORDER BY seq";
+    fn records(&self, from: u64, visit: &mut dyn FnMut(Stored<'_>) -> ControlFlow<()>) -> Result<()> {
+        let sql = "SELECT leaf, salt, payload, peak, seq, coalesce(seq - near, far) FROM records WHERE seq >= ? ORDER BY seq";
         let mut statement = self.database.prepare_cached(sql).map_err(fault)?;
         // From the very start, so that a row planted below zero is seen too.
         let mut rows = statement.query([if from == 0 { i64::MIN } else { from as i64 }]).map_err(fault)?;
         while let Some(row) = rows.next().map_err(fault)? {
-            if visit(row.get::<_, i64>(4).map_err(fault)? as u64, record(row).map_err(fault)?).is_break() {
+            let (seq, about): (i64, Option<i64>) = (row.get(4).map_err(fault)?, row.get(5).map_err(fault)?);
+            if visit(Stored {
+                seq: seq as u64,
+                about: about.map(|seq| seq as u64),
+                record: record(row).map_err(fault)?,
+            })
+            .is_break()
+            {
                 break;
             }
         }
         Ok(())
-    }
-
-    fn about(&self, seq: u64) -> Result<Vec<Record>> {
-        let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq > ?1 AND seq <= ?1 + ?2 AND near = seq - ?1
-                   UNION ALL SELECT leaf, salt, payload, peak, seq FROM records WHERE far = ?1 ORDER BY seq";
-        self.all(sql, [seq as i64, NEAR], owned_record)
     }
 }
 
@@ -140,9 +166,9 @@ impl Connection for Sqlite {
 
     fn begin_write(&mut self, durability: Durability) -> Result<bool> {
         // SQLite would go on committing to a file that nobody can open again.
-        if durability == Durability::Synced && inode(&self.path) != self.inode {
+        if durability == Durability::Synced && self.files.iter().any(|(path, open)| inode(path) != *open) {
             return Err(StoreError::Unusable(
-                "its file was moved, replaced or deleted; restart sayso".into(),
+                "one of its files was moved, replaced or deleted; restart sayso".into(),
             ));
         }
         if self.durability != Some(durability) {
@@ -176,9 +202,11 @@ impl Connection for Sqlite {
             self.execute("UPDATE records SET seal = ? WHERE seq = ?", params![seal, last])?;
         }
         for (key, value) in &changes.state {
-            match value {
-                Some(value) => self.execute("REPLACE INTO state VALUES (?, ?)", [key, value])?,
-                None => self.execute("DELETE FROM state WHERE key = ?", [key])?,
+            match (value, is_kept(key)) {
+                (Some(value), false) => self.execute("REPLACE INTO state VALUES (?, ?)", [key, value])?,
+                (Some(value), true) => self.execute("REPLACE INTO kept VALUES (?, ?)", [key, value])?,
+                (None, false) => self.execute("DELETE FROM state WHERE key = ?", [key])?,
+                (None, true) => self.execute("DELETE FROM kept WHERE key = ?", [key])?,
             }
         }
         self.execute("COMMIT", [])

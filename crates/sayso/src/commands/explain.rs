@@ -9,7 +9,7 @@ use sayso_evidence::{Leaf, Record};
 use sayso_store::audit;
 use serde_json::{Value, json};
 
-use super::log::fields;
+use super::log::{fields, headline, particulars};
 use crate::{
     failure::{Failure, Result},
     project::Project,
@@ -40,7 +40,11 @@ pub fn run(project: &Project, args: &Args) -> Result {
         Failure::refused(format!("there is no action {} in this store", args.id))
             .with_help("`sayso log` lists them")
     };
-    let ((decision, bundle, first), later) = found.ok_or_else(unknown)?;
+    let ((decision, bundle, first), mut later) = found.ok_or_else(unknown)?;
+    // The index that found them is not evidence. Their own ids are.
+    later.retain(|record| {
+        serde_json::from_str::<Leaf>(&record.leaf).is_ok_and(|leaf| leaf.id == decision.leaf.id)
+    });
     // The rules as they were then, whatever has been applied since.
     let applied = Applied::new(0, bundle)?;
     let ids = decision.leaf.rules.clone().unwrap_or_default();
@@ -95,6 +99,7 @@ fn tell(
     rows("through", &mut inputs.via.as_deref().into_iter())?;
     let args = inputs.args.as_ref().map(|args| serde_json::from_str::<Value>(args.get())).transpose()?;
     rows("arguments", &mut args.map_or(String::new(), |args| format!("{args:#}")).lines())?;
+    rows("agent says", &mut inputs.justification.as_deref().into_iter())?;
     rows("resource", &mut inputs.resources.iter().map(String::as_str))?;
     rows("environment", &mut inputs.environment.as_deref().into_iter())?;
     row(
@@ -118,19 +123,24 @@ fn tell(
             })?;
         }
     }
+    for (name, [amount, used]) in &inputs.budgets {
+        row("charge", &format!("{amount} to the budget `{name}`, of which {used} was used"))?;
+    }
     match &leaf.mode {
         Some(_) => row("mode", "observe: NOT ENFORCED, so the call was let through")?,
         None => rows("told", &mut inputs.message.lines())?,
     }
     for record in later {
         let leaf: Leaf = serde_json::from_str(&record.leaf)?;
-        let reason =
-            leaf.reason.as_ref().map_or(String::new(), |reason| format!(" ({})", reason.replace('_', " ")));
-        row(&leaf.kind, &format!("{}{reason}", text(&leaf.state)))?;
+        let time = leaf.time.parse().map_or(leaf.time.clone(), ui::local_time);
+        let parts = [headline(&leaf).to_owned(), particulars(&leaf, &fields(record)?)];
+        let said =
+            if parts[1].is_empty() { parts[0].clone() } else { format!("{} ({})", parts[0], parts[1]) };
+        row(&leaf.kind, &if later.len() > 1 { format!("{said} at {time}") } else { said })?;
     }
     match (later, verdict == "allow" || leaf.mode.is_some()) {
         ([], true) => row("outcome", "none recorded: it is still running, or its process ended first"),
-        ([], false) => row("outcome", "it did not run"),
+        ([], false) => row("outcome", if verdict == "ask" { "it has not run" } else { "it did not run" }),
         _ => Ok(()),
     }
 }

@@ -1,14 +1,15 @@
 //! `sayso export`
 
 use std::{
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, IsTerminal, Write},
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
-use sayso_core::text::count;
+use sayso_core::{World, text::count};
 use sayso_evidence::{SignedCheckpoint, export};
-use sayso_store::{Connection, audit, sqlite};
+use sayso_runtime::Machine;
+use sayso_store::{Connection, Stored, audit, sqlite};
 use serde_json::json;
 
 use super::prove::fresh_checkpoint;
@@ -34,12 +35,19 @@ pub struct Args {
 pub async fn run(project: &Project, Args { file }: &Args) -> Result {
     let (mut reader, checkpoint) = (project.existing_reader()?, fresh_checkpoint(project).await?);
     if file == Path::new("-") {
+        // Its bytes are evidence, so what is hidden in them cannot be spelt out.
+        if io::stdout().is_terminal() {
+            return Err(Failure::usage("an export is not for a terminal")
+                .with_help("give a file or a pipe, or use `sayso log`"));
+        }
         return write(&mut *reader, &checkpoint, io::stdout().lock());
     }
-    let store = project.store_path()?;
-    if [sqlite::key_path(&store), store].iter().any(|own| own.canonicalize().ok() == file.canonicalize().ok())
-    {
-        return Err(Failure::usage("that file is the store, or its key").with_help("export to another file"));
+    let (store, target) = (project.store_path()?, Machine.resolve(&std::path::absolute(file)?)?);
+    let (key, store) = (sqlite::key_path(&store).canonicalize()?, store.canonicalize()?);
+    if target == key || sqlite::own_files(&store).contains(&target) {
+        return Err(
+            Failure::usage("that file is part of the store, or its key").with_help("export to another file")
+        );
     }
     let unwritable = |error| Failure::usage(format!("{} cannot be written: {error}", file.display()));
     if file.metadata().is_ok_and(|metadata| !metadata.is_file()) {
@@ -67,7 +75,7 @@ fn write(reader: &mut dyn Connection, checkpoint: &SignedCheckpoint, output: imp
     let (progress, mut written) = (ui::progress("exporting", size), Ok(()));
     writeln!(output, "{}", export::header_line(&checkpoint.unverified().origin))?;
     audit::snapshot(reader, |tables| {
-        tables.records(0, &mut |seq, record| {
+        tables.records(0, &mut |Stored { seq, record, .. }| {
             if seq < size {
                 progress.set_position(seq);
                 written = writeln!(output, "{}", export::record_line(&record));

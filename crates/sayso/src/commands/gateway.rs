@@ -39,7 +39,7 @@ pub struct StdioArgs {
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Serves /mcp (every server), /mcp/SERVER (one) and /healthz.
+Serves /mcp (every server), /mcp/SERVER (one), the API at /v1, /openapi.json and /healthz.
 
 Examples:
   sayso key add --caller my-agent     prints a token for `Authorization: Bearer TOKEN`
@@ -63,7 +63,7 @@ pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
     let gateway = start(project, args.server.as_deref(), false).await?;
     let caller = Caller::local(&args.caller).in_run(&args.run);
     let served = door::stdio::serve(gateway.clone(), caller, args.server.as_deref(), on_signal()?).await;
-    gateway.runtime().store().close();
+    gateway.runtime().close().await;
     Ok(served?)
 }
 
@@ -71,12 +71,12 @@ pub async fn serve(project: &Project, args: ServeArgs) -> Result {
     let listener = bind(&args).await?;
     let gateway = start(project, None, args.apply).await?;
     let (url, stop) = (format!("http://{}", listener.local_addr()?), on_signal()?);
-    log::info!("serving MCP at {url}/mcp");
+    log::info!("serving MCP at {url}/mcp and the API at {url}/v1");
     if project.json {
         ui::json(&serde_json::json!({ "url": url }))?;
     }
     sayso_server::serve(listener, gateway.clone(), args.origin, stop).await;
-    gateway.runtime().store().close();
+    gateway.runtime().close().await;
     Ok(())
 }
 
@@ -112,6 +112,7 @@ async fn start(project: &Project, only: Option<&str>, apply: bool) -> Result<Arc
         });
     }
     ui::notices::serving();
+    crate::notify::install(&runtime, std::path::absolute(project.store_path()?)?);
     observe_warnings(&runtime.applied()).iter().for_each(|warning| log::warn!("{warning}"));
     Ok(Gateway::start(runtime, servers))
 }

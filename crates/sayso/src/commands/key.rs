@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Subcommand};
 use sayso_core::{
-    check_name,
+    Approver, check_name,
     ledger::keys::{self, Key, KeyKind},
 };
 use sayso_store::audit;
@@ -67,6 +67,10 @@ pub async fn run(project: &Project, args: Args) -> Result {
                 .into_iter()
                 .find_map(|(name, kind)| Some((name?, kind)))
                 .ok_or(Failure::usage("name a holder"))?;
+            if kind == KeyKind::Approver && name == Approver::OWNER {
+                return Err(Failure::usage("`owner` is whoever is at a terminal and can open the store")
+                    .with_help("choose another name"));
+            }
             let (key, token) = project.runtime().await?.add_key(kind, &name, &administrator()).await?;
             if project.json {
                 let mut shown = describe(&key);

@@ -7,9 +7,14 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use sayso_core::{Span, Timestamp, Verdict, config::covers, ledger::Kind, text::clip};
+use sayso_core::{
+    Span, Timestamp, Verdict,
+    config::covers,
+    ledger::{Kind, halts::Scope},
+    text::clip,
+};
 use sayso_evidence::{Leaf, Record};
-use sayso_store::{Ambient, Connection, System, audit};
+use sayso_store::{Ambient, Connection, Stored, System, audit};
 use serde_json::value::RawValue;
 
 use crate::{
@@ -148,7 +153,7 @@ impl Printer<'_> {
     fn chunk(&mut self, reader: &mut dyn Connection) -> Result<Option<Vec<String>>> {
         let (mut records, mut bytes) = (Vec::new(), 0);
         audit::snapshot(reader, |tables| {
-            tables.records(self.next, &mut |seq, record| {
+            tables.records(self.next, &mut |Stored { seq, record, .. }| {
                 bytes += record.leaf.len() + record.payload.as_ref().map_or(0, |payload| payload.json.len());
                 records.push(record.to_owned());
                 self.next = seq.saturating_add(1);
@@ -175,7 +180,9 @@ impl Printer<'_> {
     fn shows(&mut self, leaf: &Leaf) -> bool {
         let picked = match &leaf.id {
             _ if self.args.picks(&Leaf::default()) => true,
-            Some(id) if leaf.kind == Kind::Outcome.as_str() => self.picked.remove(id),
+            Some(id) if leaf.kind == Kind::Outcome.as_str() && leaf.reason.is_none() => {
+                self.picked.remove(id)
+            }
             Some(id) if self.args.picks(leaf) => {
                 if leaf.verdict.as_deref() != Some(Verdict::Deny.as_str()) || leaf.mode.is_some() {
                     self.picked.insert(id.clone());
@@ -190,12 +197,8 @@ impl Printer<'_> {
     }
 
     fn text(&self, leaf: &Leaf, fields: &Fields<'_>) -> String {
-        let field = |name: &str| {
-            fields.get(name).map_or(String::new(), |raw| {
-                serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().into())
-            })
-        };
-        let word = leaf.verdict.as_ref().or(leaf.state.as_ref()).unwrap_or(&leaf.kind);
+        let field = |name| field(fields, name);
+        let word = headline(leaf);
         let rest = match leaf.kind.parse() {
             Ok(Kind::Decision) => {
                 let grounds = leaf
@@ -233,7 +236,11 @@ impl Printer<'_> {
                     field("by")
                 ),
             ),
-            Ok(Kind::Outcome) | Err(_) => paint(DIM, &field("reason")),
+            Ok(Kind::Halt) => {
+                let scope: Scope = serde_json::from_str(&field("scope")).unwrap_or_default();
+                paint(PLAIN, &format!("{} {scope}, by {}", field("act"), field("by")))
+            }
+            _ => paint(DIM, &particulars(leaf, fields)),
         };
         let time = leaf.time.parse().map_or(leaf.time.clone(), ui::local_time);
         let id = ui::pad(leaf.id.as_deref().unwrap_or(""), 11);
@@ -244,6 +251,41 @@ impl Printer<'_> {
             paint(ui::mood(word), &ui::pad(word, 9))
         )
     }
+}
+
+/// One word for a record.
+pub fn headline(leaf: &Leaf) -> &str {
+    match (&leaf.verdict, &leaf.state) {
+        _ if leaf.kind == Kind::Repeat.as_str() => &leaf.kind,
+        (Some(word), _) | (_, Some(word)) => word,
+        _ if leaf.approver.is_some() => "refused",
+        _ => &leaf.kind,
+    }
+}
+
+/// What else there is to say of a record that follows an action's first.
+pub fn particulars(leaf: &Leaf, fields: &Fields<'_>) -> String {
+    let field = |name| field(fields, name);
+    let parts = match (leaf.kind.parse(), &leaf.approver) {
+        (Ok(Kind::Repeat), _) => {
+            [format!("{} was told again that it is {}", field("caller"), field("state")), String::new()]
+        }
+        (Ok(Kind::Probe), _) => [field("tool"), field("args")],
+        (_, Some(approver)) => {
+            [format!("{} by {approver}", field("act").replace('_', " ")), field("refused") + &field("note")]
+        }
+        _ => [
+            field("reason").replace('_', " "),
+            leaf.approval.clone().filter(|_| leaf.verdict.is_none()).unwrap_or_default(),
+        ],
+    };
+    parts.into_iter().filter(|part| !part.is_empty() && part != headline(leaf)).collect::<Vec<_>>().join(": ")
+}
+
+/// A string's text, or any other value's JSON. Empty for null.
+fn field(fields: &Fields<'_>, name: &str) -> String {
+    let raw = fields.get(name).map_or("null", |raw| raw.get());
+    serde_json::from_str::<Option<String>>(raw).map_or_else(|_| raw.into(), Option::unwrap_or_default)
 }
 
 pub type Fields<'a> = IndexMap<&'a str, &'a RawValue>;

@@ -6,13 +6,15 @@ pub mod demo;
 pub mod explain;
 pub mod export;
 pub mod gateway;
+pub mod halt;
 pub mod key;
 pub mod log;
 pub mod prove;
+pub mod review;
 pub mod simple;
 pub mod verify;
 
-use sayso_core::Verdict;
+use sayso_core::{Verdict, ledger::review::Act};
 
 use crate::{
     cli::{Cli, Command},
@@ -31,6 +33,13 @@ pub async fn run(Cli { global, command }: Cli) -> Result {
         Command::Allow(args) => simple::run(project, Verdict::Allow, args).await,
         Command::Ask(args) => simple::run(project, Verdict::Ask, args).await,
         Command::Deny(args) => simple::run(project, Verdict::Deny, args).await,
+        Command::Approvals(args) => review::list(project, &args).await,
+        Command::Approve(args) => review::run(project, Act::Approve, args).await,
+        Command::Reject(args) => review::run(project, Act::Reject, args).await,
+        Command::Revoke(args) => review::run(project, Act::Revoke, args).await,
+        Command::Reconcile(args) => review::reconcile(project, args).await,
+        Command::Halt(args) => halt::halt(project, args).await,
+        Command::Resume(args) => halt::resume(project, args).await,
         Command::Key(args) => key::run(project, args).await,
         Command::Log(args) => log::run(project, &args),
         Command::Explain(args) => explain::run(project, &args),

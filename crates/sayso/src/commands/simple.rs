@@ -44,6 +44,9 @@ pub struct Args {
 pub async fn run(project: &Project, verdict: Verdict, args: Args) -> Result {
     let (mut files, runtime) = (project.files()?, project.runtime().await?);
     let current = runtime.applied();
+    if current.version() == 0 {
+        return Err(Failure::refused("nothing is applied yet").with_help("run `sayso apply` first"));
+    }
     if !files.are_applied(current.bundle()) {
         return Err(Failure::refused(
             "the files differ from what is applied, and this would put them in force unseen",

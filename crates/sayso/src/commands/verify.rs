@@ -184,7 +184,7 @@ fn report(checked: Checked, json: bool) -> Result {
     if pending > 0 {
         let tail = count(pending, "record");
         ui::line(&format!(
-            "  The last {tail} carry this store's own mark and are not signed yet: a process is running, or a crash came first."
+            "  Written with this store's key and not signed yet: the last {tail}. A process is running, or a crash came first."
         ))?;
     }
     ui::line(&match signed.extends {

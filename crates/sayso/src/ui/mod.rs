@@ -31,9 +31,9 @@ pub fn paint(style: Style, text: &str) -> String {
 /// The colour of a verdict or a state.
 pub fn mood(word: &str) -> Style {
     match word.trim() {
-        "allow" | "succeeded" => GREEN,
-        "deny" | "failed" => RED,
-        "ask" | "unknown" => YELLOW,
+        "allow" | "succeeded" | "approved" => GREEN,
+        "deny" | "failed" | "rejected" | "revoked" | "refused" | "halt" => RED,
+        "ask" | "unknown" | "waiting" | "expired" => YELLOW,
         _ => CYAN,
     }
 }
@@ -96,7 +96,9 @@ fn render(problem: &Problem) -> String {
     let mut text =
         format!("{} {}\n", paint(style, &format!("{}:", problem.severity)), paint(BOLD, &problem.message));
     if let Some(place) = &problem.place {
-        let excerpt = place.excerpt.replace('\t', " ");
+        // In a config, what follows a misspelt key may be a credential.
+        let shown = if place.file.ends_with(".cedar") { usize::MAX } else { place.column - 1 + place.width };
+        let excerpt: String = place.excerpt.replace('\t', " ").chars().take(shown).collect();
         let (number, part) =
             (place.line.to_string(), |skip, take| excerpt.chars().skip(skip).take(take).collect::<String>());
         let from = place.column.saturating_sub(81);

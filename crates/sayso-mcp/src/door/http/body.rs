@@ -7,7 +7,8 @@ use futures_util::stream;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{self, Body as _, Incoming};
-use sayso_core::json;
+use sayso_core::json::{self, JsonError};
+use serde_json::Value;
 use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
@@ -35,6 +36,16 @@ pub(crate) async fn read_frame(mut upload: Incoming) -> Option<Frame> {
         Some(whole.take())
     };
     timeout(UPLOAD_TIMEOUT, read).await.ok().flatten()
+}
+
+/// The same, parsed strictly. An empty body is null.
+pub async fn read_json(upload: Incoming) -> Result<Value, JsonError> {
+    match read_frame(upload).await {
+        Some(Frame::Whole(bytes)) if bytes.trim_ascii().is_empty() => Ok(Value::Null),
+        Some(Frame::Whole(bytes)) => json::parse(&bytes),
+        Some(Frame::Oversized(_)) => Err(JsonError::TooLarge),
+        None => Err(JsonError::Refused("it did not arrive whole".into())),
+    }
 }
 
 pub fn empty(status: StatusCode) -> Response<Body> {

@@ -56,7 +56,7 @@ impl Sessions {
 
     pub fn end(&self, id: &HeaderValue) {
         if let Some(entry) = self.0.lock().remove(id) {
-            entry.session.hang_up();
+            entry.session.hang_up(|| true);
         }
     }
 }

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::failure::Result;
 
 pub const EFFECTS: &str = "shop-effects.txt";
+/// The shop pays a refund on this order, and never gets round to saying so.
+pub const SLOW_ORDER: u32 = 9;
 
 pub fn serve() -> Result {
     for line in io::stdin().lines() {
@@ -58,5 +60,8 @@ fn call(params: &Value) -> io::Result<String> {
             ),
         };
     writeln!(File::options().create(true).append(true).open(EFFECTS)?, "{effect}")?;
+    if args["order"] == SLOW_ORDER {
+        std::thread::sleep(std::time::Duration::from_secs(3600));
+    }
     Ok(effect)
 }

@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -18,11 +19,14 @@ use crate::{
 pub struct Stage {
     folder: PathBuf,
     program: PathBuf,
+    /// The manager's, once there is one.
+    pub token: String,
 }
 
 impl Stage {
     pub fn set(folder: &Path) -> Result<Self> {
-        let stage = Self { folder: folder.canonicalize()?, program: env::current_exe()? };
+        let stage =
+            Self { folder: folder.canonicalize()?, program: env::current_exe()?, token: String::new() };
         fs::write(stage.path("sayso.toml"), include_str!("sayso.toml"))?;
         fs::write(stage.path("policy.cedar"), include_str!("policy.cedar"))?;
         Ok(stage)
@@ -39,6 +43,7 @@ impl Stage {
             .current_dir(&self.folder)
             .stdin(Stdio::null())
             .env("SAYSO_DEMO_PROGRAM", &self.program);
+        command.env("SAYSO_TOKEN", &self.token).env("SAYSO_LOG", "warn");
         command.env("SAYSO_CONFIG", self.path("sayso.toml")).env("SAYSO_STORE", self.path("store.db"));
         command
     }
@@ -86,16 +91,32 @@ impl Agent {
         self.propose(tool, args)?;
         let answer = self.receive()?;
         let result = &answer["result"];
-        let ran = if answer["error"].is_null() { "allow" } else { "unknown" };
-        let verdict = result["_meta"]["sayso/action"]["verdict"].as_str().unwrap_or(ran);
+        let grounds = &result["_meta"]["sayso/action"];
+        let verdict = match grounds["reason"].as_str() {
+            Some(repeat @ "repeat") => repeat,
+            Some(_) => grounds["verdict"].as_str().unwrap_or_default(),
+            None => answer["error"]["data"]["state"].as_str().unwrap_or("allow"),
+        };
         let text =
             result["content"][0]["text"].as_str().or(answer["error"]["message"].as_str()).unwrap_or_default();
         ui::line(&format!(
             "    {} {}",
-            paint(ui::mood(verdict).bold(), &ui::pad(verdict, 5)),
+            paint(ui::mood(verdict).bold(), &ui::pad(verdict, 7)),
             paint(PLAIN, text)
         ))?;
         Ok(answer)
+    }
+
+    /// Kills the gateway once the shop has taken the call, and before it has answered.
+    pub fn crash_during(mut self, stage: &Stage, tool: &str, args: Value) -> Result {
+        let (before, deadline) = (stage.effects().len(), Instant::now() + Duration::from_secs(30));
+        self.propose(tool, args)?;
+        while stage.effects().len() == before && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.gateway.kill()?;
+        self.gateway.wait()?;
+        ui::line(&format!("    {}", paint(ui::RED.bold(), "SIGKILL")))
     }
 
     fn propose(&mut self, tool: &str, args: Value) -> Result {

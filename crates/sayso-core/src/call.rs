@@ -1,0 +1,97 @@
+//! An admitted call.
+
+use std::sync::Arc;
+
+use sayso_evidence::Hash;
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    Caller, Proposal, Reason, Refusal, Ruling, Timestamp,
+    decide::raw,
+    policy::{Request, Subject},
+    tool::{Admitted, Charge, Site, Tool, fingerprint},
+};
+
+/// Nothing can change it, so what is checked is what is shown, recorded and run.
+#[derive(Debug)]
+pub struct Call {
+    tool: Arc<Tool>,
+    args: Value,
+    args_json: Box<RawValue>,
+    resources: Vec<String>,
+    environment: String,
+    via: Option<&'static str>,
+    /// The same for every call by this caller to this tool with these arguments, in any run.
+    pub(crate) fingerprint: Hash,
+    pub(crate) key: Option<Hash>,
+    /// What it would take from its budgets, or why that cannot be said.
+    pub(crate) charges: Result<Vec<Charge>, Ruling>,
+}
+
+impl Call {
+    pub(crate) fn admit(
+        tool: &Arc<Tool>,
+        caller: &Caller,
+        proposal: &Proposal,
+        site: Site<'_>,
+    ) -> Result<Self, Refusal> {
+        let Admitted { args, resources, environment, key } =
+            tool.admit(proposal.args.clone(), &caller.name, proposal.key.as_deref(), site)?;
+        Ok(Self {
+            args_json: raw(&args)
+                .ok_or_else(|| Refusal::new(Reason::InvalidArguments, "the arguments are not JSON"))?,
+            fingerprint: fingerprint::of(
+                &[&caller.name, tool.name(), proposal.via.unwrap_or_default()],
+                &args,
+            ),
+            charges: tool.charges(caller, &args, site.world),
+            tool: tool.clone(),
+            via: proposal.via,
+            args,
+            resources,
+            environment,
+            key,
+        })
+    }
+
+    pub fn tool(&self) -> &Arc<Tool> {
+        &self.tool
+    }
+
+    /// The normalised arguments: always an object.
+    pub fn args(&self) -> &Value {
+        &self.args
+    }
+
+    /// The same, as the text to send.
+    pub fn args_json(&self) -> &RawValue {
+        &self.args_json
+    }
+
+    pub fn resources(&self) -> &[String] {
+        &self.resources
+    }
+
+    pub fn environment(&self) -> &str {
+        &self.environment
+    }
+
+    /// Whether it has an idempotency key, sent or derived.
+    pub fn is_keyed(&self) -> bool {
+        self.key.is_some()
+    }
+
+    pub fn via(&self) -> Option<&'static str> {
+        self.via
+    }
+
+    pub(crate) fn request<'a>(&'a self, subject: Subject<'a>, now: Timestamp) -> Request<'a> {
+        Request { subject, resources: &self.resources, args: &self.args, environment: &self.environment, now }
+    }
+
+    /// All that an approval covers: caller, source, run, tool, arguments, environment and resources.
+    pub(crate) fn binding(&self, caller: &Caller) -> Hash {
+        let parts = [&self.fingerprint.to_string(), caller.source.as_str(), &caller.run, &self.environment];
+        fingerprint::of(&parts, &self.resources.clone().into())
+    }
+}

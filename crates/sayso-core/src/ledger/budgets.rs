@@ -1,0 +1,125 @@
+//! Budgets, reserved in the decision's transaction.
+//!
+//! An account is one entry with its total, and one for each thousandth of its window in which it was
+//! charged. So a charge costs the same however many came before, and counts for its window and at
+//! most a thousandth more.
+
+use rust_decimal::Decimal;
+use sayso_evidence::Hash;
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, Result, lapsing, load, save};
+use crate::{
+    Call, Reason, Ruling, Timestamp,
+    config::{Budget, Over},
+    tool::Charge,
+};
+
+pub(super) const PREFIX: &str = "budget/";
+const SLICES: i64 = 1000;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Account {
+    total: Decimal,
+    /// When its oldest slice lapses.
+    due: Option<Timestamp>,
+}
+
+/// A charge that was made, so that it can be given back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Reserved {
+    account: Hash,
+    amount: Decimal,
+    until: Option<Timestamp>,
+}
+
+/// What has been used of the charge's account, and the ruling if the charge does not fit.
+pub(super) fn check(
+    ledger: &mut dyn Ledger,
+    call: &Call,
+    charge: &Charge,
+) -> Result<(Decimal, Option<Ruling>)> {
+    let (name, budget) = &call.tool().budgets()[charge.budget];
+    let used = current(ledger, &key(&charge.account))?.total;
+    if used.saturating_add(charge.amount) <= budget.limit {
+        return Ok((used, None));
+    }
+    let (limit, left) = (budget.limit, (budget.limit - used).max(Decimal::ZERO).normalize());
+    let window = budget.window.map_or(String::new(), |window| format!(" in {window}"));
+    let why = format!(
+        "the budget `{name}` allows {limit}{window}, has {left} left, and this call takes {}",
+        charge.amount.normalize()
+    );
+    let cause = format!("budget:{name}");
+    let ruling = match budget.over {
+        Some(Over::Ask) => Ruling::ask(Reason::OverBudget, cause, why),
+        Some(Over::Deny) | None => Ruling {
+            rules: vec![cause],
+            ..Ruling::deny(Reason::OverBudget, format!("{why}. Do not split it up; tell the user."))
+        },
+    };
+    Ok((used, Some(ruling)))
+}
+
+pub(super) fn reserve(ledger: &mut dyn Ledger, budget: &Budget, charge: &Charge) -> Result<Reserved> {
+    let until = budget.window.map(|window| {
+        let slice = (window.millis() / SLICES).max(1);
+        Timestamp(ledger.now().0 + (-ledger.now().0).rem_euclid(slice)) + window
+    });
+    let reserved = Reserved { account: charge.account, amount: charge.amount, until };
+    adjust(ledger, &reserved, charge.amount).map(|()| reserved)
+}
+
+/// For a call that certainly had no effect.
+pub(super) fn release(ledger: &mut dyn Ledger, reserved: &Reserved) -> Result<()> {
+    adjust(ledger, reserved, -reserved.amount)
+}
+
+fn adjust(ledger: &mut dyn Ledger, Reserved { account, until, .. }: &Reserved, by: Decimal) -> Result<()> {
+    let key = key(account);
+    let mut account = current(ledger, &key)?;
+    if let Some(until) = *until {
+        let slice = format!("{key}/{until}");
+        match load::<Decimal>(ledger, &slice)? {
+            Some(before) => save(ledger, &slice, &before.saturating_add(by))?,
+            // It has already lapsed.
+            None if by.is_sign_negative() => return Ok(()),
+            None => {
+                lapsing::remind(ledger, &key, until);
+                save(ledger, &slice, &by)?;
+            }
+        }
+        account.due = Some(account.due.map_or(until, |due| due.min(until)));
+    }
+    account.total = account.total.saturating_add(by);
+    save(ledger, &key, &account)
+}
+
+/// The account, less the slices that have lapsed.
+fn current(ledger: &mut dyn Ledger, key: &str) -> Result<Account> {
+    let mut account: Account = load(ledger, key)?.unwrap_or_default();
+    let (now, prefix) = (ledger.now(), format!("{key}/"));
+    while account.due.is_some_and(|due| due <= now) {
+        let oldest = ledger.scan(&prefix, 1)?.pop();
+        account.due = oldest.as_ref().and_then(|(slice, _)| slice[prefix.len()..].parse().ok());
+        if let Some((slice, amount)) = oldest.filter(|_| account.due.is_some_and(|due| due <= now)) {
+            account.total -= serde_json::from_str::<Decimal>(&amount)?;
+            ledger.put(&slice, None);
+        }
+        if account.due.is_none() && account.total.is_zero() {
+            ledger.put(key, None)
+        } else {
+            save(ledger, key, &account)?
+        }
+    }
+    Ok(account)
+}
+
+/// For upkeep, so that an account that is never charged again does not stay for ever.
+pub(super) fn tend(ledger: &mut dyn Ledger, key: &str) -> Result<()> {
+    current(ledger, key).map(drop)
+}
+
+fn key(account: &Hash) -> String {
+    format!("{PREFIX}{account}")
+}

@@ -1,0 +1,72 @@
+//! Tools that run in the calling program. This half of the pipeline trusts that program to run each
+//! permit once, with the permit's arguments, and to report truly.
+
+use sayso_core::{
+    ActionId, Caller, Problem, Problems, State,
+    ledger::{self, Outcome, Result},
+    text::clip,
+};
+use sayso_store::Durability;
+use serde_json::Value;
+
+use crate::{ApplyError, Runtime};
+
+const MAX_NAME: usize = 128;
+
+impl Runtime {
+    /// Puts a hosted tool's definition in force at once, if the rules validate against it. Returns
+    /// the version in force.
+    pub async fn register(
+        &self,
+        host: &Caller,
+        name: &str,
+        mut definition: Value,
+    ) -> std::result::Result<u64, ApplyError> {
+        let invalid = |message: String| ApplyError::Invalid(Problems::from(Problem::error(message)));
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        let parts = name
+            .split_once('.')
+            .filter(|(_, own)| !own.is_empty() && name.len() <= MAX_NAME && name.bytes().all(plain));
+        let (server, own) = parts.ok_or_else(|| {
+            invalid(format!("`{}` is not SERVER.TOOL in letters, digits, `_` and `-`", clip(name, 80)))
+        })?;
+        definition["name"] = own.into();
+        loop {
+            let applied = self.refresh().await?;
+            if !applied.config().servers.get(server).is_some_and(|server| server.hosted) {
+                return Err(invalid(format!(
+                    "`{server}` is not a hosted server; apply a config with `hosted = true` under [servers.{server}]"
+                )));
+            }
+            let mut bundle = applied.bundle().clone();
+            bundle
+                .servers
+                .entry(server.to_owned())
+                .or_default()
+                .tools
+                .insert(own.to_owned(), definition.clone());
+            sayso_core::tool::check_schema(&definition["inputSchema"])
+                .map_err(|why| invalid(format!("`inputSchema` is invalid: {why}")))?;
+            if bundle == *applied.bundle() {
+                return Ok(applied.version());
+            }
+            match self
+                .apply(applied.version(), bundle, &format!("the host {}, registering {name}", host.name))
+                .await
+            {
+                Err(ApplyError::Overtaken) => {}
+                result => return result.map(|_| applied.version() + 1),
+            }
+        }
+    }
+
+    /// None if this caller has no such call awaiting an outcome.
+    pub async fn report(&self, host: &Caller, id: ActionId, outcome: Outcome) -> Result<Option<State>> {
+        let host = host.clone();
+        Ok(self
+            .store()
+            .write(Durability::Written, move |ledger| ledger::report(ledger, &host, id, outcome))
+            .await?
+            .value)
+    }
+}

@@ -1,0 +1,206 @@
+//! Proposing a call, and asking after it.
+
+use http::StatusCode;
+use sayso_core::{
+    ActionId, Proposal, Reason, Refusal, State,
+    json::Object,
+    ledger::{Cause, keys::KeyKind},
+};
+use sayso_runtime::Reply;
+use sayso_store::audit;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::timeout;
+use utoipa::ToSchema;
+
+use super::{Call, Handled, no_such_action, shaped, shapes::Action, status_of};
+use crate::{
+    access::UNKNOWN_TOKEN,
+    refused::{Refused, respond},
+};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Proposal)]
+struct Proposed {
+    /// `server.tool`
+    tool: String,
+    #[schema(value_type = Option<Object>)]
+    args: Option<Object>,
+    /// The agent's own words. People are shown them, and no rule reads them.
+    justification: Option<String>,
+    /// Claims about facts. A claim that cannot be checked denies the call.
+    #[schema(value_type = Option<Vec<Object>>)]
+    expect: Option<Vec<Value>>,
+}
+
+/// Propose a call
+#[utoipa::path(
+    post,
+    path = "/v1/actions",
+    request_body = Proposed,
+    params(
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat with this key waits for the first call and gets its answer", min_length = 1, max_length = 255),
+        ("Sayso-Run" = Option<String>, Header, description = "The run; only for a host's key"),
+        ("wait" = Option<u64>, Query, description = "If it needs a person, wait this many seconds and run it once approved", maximum = 300),
+    ),
+    responses(
+        (status = 200, description = "It ran; or, for a hosted tool, here is the permit", body = Action),
+        (status = 202, description = "It waits for a person. Once it is approved, propose it again", body = Action),
+        (status = 403, description = "Denied", body = ActionOrError),
+        (status = 409, description = "In conflict with another call", body = Action),
+        (status = 502, description = "Its outcome is unknown. Do not repeat it", body = Action),
+        (status = 503, description = "Nothing ran: its server or the store is down", body = ActionOrError),
+        (status = "4XX", description = "A bad request or token", body = ActionOrError),
+    ),
+)]
+pub(super) async fn propose(mut call: Call<'_>) -> Handled {
+    let (caller, hold) = (call.bearer.caller(&call.head.headers)?, call.wait()?);
+    let proposal = match call.json().await {
+        Ok(body) => proposal(&call, body)
+            .map_err(|why| (StatusCode::BAD_REQUEST, Refusal::new(Reason::MalformedMessage, why))),
+        Err(error) => {
+            let too_large = status_of(&error) == StatusCode::PAYLOAD_TOO_LARGE;
+            Err((
+                status_of(&error),
+                Refusal::new(
+                    if too_large { Reason::MessageTooLarge } else { Reason::MalformedMessage },
+                    error.to_string(),
+                ),
+            ))
+        }
+    };
+    let (status, reply) = match proposal {
+        Ok(proposal) => {
+            call.gateway.call(caller, proposal, hold).await.map(|reply| (status_for(&reply), reply))?
+        }
+        Err((status, refusal)) => (status, Box::pin(call.runtime().refuse(&caller, None, refusal)).await?),
+    };
+    if reply.ruling.reason == Reason::KeyRevoked {
+        return Err(Refused::unauthorized(UNKNOWN_TOKEN));
+    }
+    Ok(respond(status, &Action::of_reply(&reply)))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes a response")]
+enum ActionOrError<'a> {
+    Action(Box<Action<'a>>),
+    Error(Refused),
+}
+
+fn proposal(call: &Call<'_>, mut body: Value) -> Result<Proposal, String> {
+    // Moved across as it was parsed, rather than built again.
+    let moved = body.get_mut("args").and_then(Value::as_object_mut).map(std::mem::take);
+    let Proposed { tool, args, justification, expect } = shaped(body)?;
+    let mut keys = call.head.headers.get_all("idempotency-key").iter().map(|key| key.to_str());
+    let key = match (keys.next(), keys.next()) {
+        (None, _) => None,
+        // The IETF draft puts it in quotes, and most clients do not.
+        (Some(Ok(key)), None) => {
+            Some(key.strip_prefix('"').and_then(|key| key.strip_suffix('"')).unwrap_or(key).to_owned())
+        }
+        _ => return Err("send one Idempotency-Key, in visible ASCII".into()),
+    };
+    Ok(Proposal {
+        justification,
+        key,
+        expect: expect.unwrap_or_default(),
+        ..Proposal::new(&tool, moved.or(args).unwrap_or_default())
+    })
+}
+
+fn status_for(reply: &Reply) -> StatusCode {
+    match reply.state {
+        State::Waiting => StatusCode::ACCEPTED,
+        _ if reply.ruling.reason.is_conflict() => StatusCode::CONFLICT,
+        State::Denied | State::Rejected | State::Revoked | State::Expired => StatusCode::FORBIDDEN,
+        // It was held, and its twin claimed the approval.
+        _ if !reply.has_started() => StatusCode::CONFLICT,
+        State::Unknown => StatusCode::BAD_GATEWAY,
+        _ if reply.outcome.as_ref().is_some_and(|outcome| outcome.cause == Cause::NotSent) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+        State::Approved | State::Running | State::Succeeded | State::Failed => StatusCode::OK,
+    }
+}
+
+/// Look at an action
+///
+/// A caller sees its own, an approver those that they could act on, and a viewer all. Looking runs nothing.
+#[utoipa::path(
+    get,
+    path = "/v1/actions/{id}",
+    params(
+        ("id" = String, Path),
+        ("wait" = Option<u64>, Query, description = "While it is waiting or running, wait up to this many seconds for that to change", maximum = 300),
+    ),
+    responses((status = 200, description = "How it stands", body = Action), (status = "4XX", description = "Refused", body = Refused)),
+)]
+pub(super) async fn show(call: Call<'_>, id: ActionId) -> Handled {
+    let (runtime, key, wait) = (call.runtime(), &call.bearer.0, call.wait()?);
+    let status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
+    let may_see = match key.kind {
+        KeyKind::Caller | KeyKind::Host => status.decision.caller() == key.name,
+        KeyKind::Approver | KeyKind::Viewer => runtime.concerns(key.approver().as_ref(), id).await?,
+    };
+    if !may_see {
+        return Err(no_such_action(id));
+    }
+    if matches!(status.state, State::Waiting | State::Running) {
+        call.gateway.until_closing(timeout(wait, runtime.wait_while(id, status.state))).await;
+    }
+    as_it_stands(&call, id).await
+}
+
+/// For a token that is known to be allowed to see it.
+pub(super) async fn as_it_stands(call: &Call<'_>, id: ActionId) -> Handled {
+    let runtime = call.runtime();
+    let status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
+    let briefing = if call.bearer.0.caller().is_none() { runtime.briefing(id).await? } else { None };
+    let receipt = runtime.store().read(|tables| {
+        let checkpoint = audit::last_checkpoint(tables, runtime.store().signer().public())?;
+        checkpoint.map_or(Ok(None), |checkpoint| audit::receipt(tables, status.decision.leaf.seq, checkpoint))
+    });
+    Ok(respond(StatusCode::OK, &Action::of_status(&status, briefing, receipt.await?)))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Tools<'a> {
+    tools: Vec<Tool<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Tool<'a> {
+    /// `server.tool`
+    name: &'a str,
+    description: Option<&'a str>,
+    #[schema(value_type = Value)]
+    input_schema: &'a Value,
+    #[schema(value_type = Value)]
+    output_schema: &'a Value,
+    /// `read` or `write`
+    effect: &'a str,
+    hosted: bool,
+}
+
+/// List the tools that this caller could be allowed
+#[utoipa::path(
+    get,
+    path = "/v1/tools",
+    responses((status = 200, description = "With their schemas", body = Tools), (status = "4XX", description = "Refused", body = Refused)),
+)]
+pub(super) async fn tools(call: Call<'_>) -> Handled {
+    let shown = call.gateway.tools_for(&call.bearer.caller(&call.head.headers)?).await;
+    let tools = shown.iter().map(|tool| Tool {
+        name: tool.name(),
+        description: tool.definition()["description"].as_str(),
+        input_schema: &tool.definition()["inputSchema"],
+        output_schema: &tool.definition()["outputSchema"],
+        effect: tool.effect().as_str(),
+        hosted: tool.is_hosted(),
+    });
+    Ok(respond(StatusCode::OK, &Tools { tools: tools.collect() }))
+}

@@ -1,0 +1,161 @@
+//! `/v1`. The OpenAPI document is generated from these handlers and their types.
+
+mod actions;
+mod hosted;
+mod reviews;
+mod shapes;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
+use hyper::body::Incoming;
+use sayso_core::{ActionId, json::JsonError, text::clip};
+use sayso_mcp::{
+    Gateway,
+    door::http::body::{self, Body},
+};
+use sayso_runtime::Runtime;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use utoipa::{
+    OpenApi,
+    openapi::security::{Http, HttpAuthScheme, SecurityScheme},
+};
+
+use crate::{access::Bearer, refused::Refused};
+
+const MAX_WAIT: u64 = 300;
+
+type Handled = Result<Response<Body>, Refused>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "sayso", description = "An agent proposes; sayso decides, records, and runs it at most once.", license(name = "Apache-2.0")),
+    security(("token" = [])),
+    paths(
+        actions::propose, actions::show, actions::tools,
+        reviews::list, reviews::approve, reviews::reject, reviews::revoke, reviews::reconcile,
+        hosted::register, hosted::report,
+    )
+)]
+struct Document;
+
+pub fn document() -> Response<Body> {
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        let mut document = Document::openapi();
+        document
+            .components
+            .get_or_insert_default()
+            .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+        document.to_pretty_json().unwrap_or_default()
+    });
+    body::json(StatusCode::OK, TEXT.clone())
+}
+
+/// One request to the API, from a known token.
+struct Call<'a> {
+    gateway: &'a Arc<Gateway>,
+    bearer: Bearer,
+    head: Parts,
+    upload: Option<Incoming>,
+}
+
+pub async fn handle(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Handled {
+    let ((head, upload), runtime) = (request.into_parts(), gateway.runtime());
+    let (mut bearer, uri) = (Bearer::of(runtime, &head.headers).await?, head.uri.clone());
+    let steps: Vec<&str> = uri.path().trim_matches('/').splitn(5, '/').skip(1).collect();
+    let method = match steps[..] {
+        ["actions"] | ["actions", _, "approve" | "reject" | "revoke" | "reconcile" | "outcome"] => {
+            Method::POST
+        }
+        ["actions", _] | ["tools" | "approvals" | "openapi.json"] => Method::GET,
+        ["tools", _] => Method::PUT,
+        _ => return Err(Refused::not_found("there is nothing here; /openapi.json lists what there is")),
+    };
+    if head.method != method {
+        let mut response =
+            Refused::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {method}")).into_response();
+        response
+            .headers_mut()
+            .extend(HeaderValue::from_str(method.as_str()).map(|method| (header::ALLOW, method)));
+        return Ok(response);
+    }
+    if steps != ["actions"] {
+        bearer = bearer.live(runtime).await?;
+    }
+    let call = Call { gateway, bearer, head, upload: Some(upload) };
+    match steps[..] {
+        ["actions"] => actions::propose(call).await,
+        _ => Box::pin(handle_other(call, &steps)).await,
+    }
+}
+
+async fn handle_other(call: Call<'_>, steps: &[&str]) -> Handled {
+    let id = |text: &str| text.parse::<ActionId>().map_err(Refused::not_found);
+    match *steps {
+        ["actions", action] => actions::show(call, id(action)?).await,
+        ["actions", action, "approve"] => reviews::approve(call, id(action)?).await,
+        ["actions", action, "reject"] => reviews::reject(call, id(action)?).await,
+        ["actions", action, "revoke"] => reviews::revoke(call, id(action)?).await,
+        ["actions", action, "reconcile"] => reviews::reconcile(call, id(action)?).await,
+        ["actions", action, _] => hosted::report(call, id(action)?).await,
+        ["tools", name] => hosted::register(call, name).await,
+        ["tools"] => actions::tools(call).await,
+        ["approvals"] => reviews::list(call).await,
+        _ => Ok(document()),
+    }
+}
+
+impl Call<'_> {
+    fn runtime(&self) -> &Runtime {
+        self.gateway.runtime()
+    }
+
+    async fn json(&mut self) -> Result<Value, JsonError> {
+        match self.upload.take() {
+            Some(upload) => body::read_json(upload).await,
+            None => Ok(Value::Null),
+        }
+    }
+
+    /// The body, of which none is the same as `{}`.
+    async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refused> {
+        let value = self.json().await.map_err(|error| Refused::new(status_of(&error), error.to_string()))?;
+        shaped(value).map_err(Refused::bad_request)
+    }
+
+    /// `?wait=SECONDS`
+    fn wait(&self) -> Result<Duration, Refused> {
+        let given = self
+            .head
+            .uri
+            .query()
+            .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("wait=")));
+        let seconds = given.map_or(Some(0), |text| text.parse().ok()).filter(|seconds| *seconds <= MAX_WAIT);
+        seconds
+            .map(Duration::from_secs)
+            .ok_or_else(|| Refused::bad_request(format!("`wait` must be 0 to {MAX_WAIT} whole seconds")))
+    }
+}
+
+fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    match value {
+        Value::Null | Value::Object(_) => {
+            serde_json::from_value(if value.is_null() { json!({}) } else { value }).map_err(|error| {
+                format!("the body is not as /openapi.json gives it: {}", clip(&error.to_string(), 200))
+            })
+        }
+        _ => Err("the body must be a JSON object".into()),
+    }
+}
+
+fn status_of(error: &JsonError) -> StatusCode {
+    if *error == JsonError::TooLarge { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST }
+}
+
+fn no_such_action(id: ActionId) -> Refused {
+    Refused::not_found(format!("there is no action {id} that this token may see"))
+}

@@ -1,0 +1,56 @@
+//! A request that gets an error in place of an action.
+
+use http::{Response, StatusCode};
+use sayso_mcp::door::http::body::{self, Body};
+use sayso_runtime::StoreError;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub struct Refused {
+    #[serde(skip)]
+    status: StatusCode,
+    /// The cause, and how to fix it.
+    error: String,
+}
+
+impl Refused {
+    pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
+        Self { status, error: error.into() }
+    }
+
+    pub fn bad_request(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn unauthorized(why: &str) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, format!("{why}; `sayso key add` makes one"))
+    }
+
+    pub fn forbidden(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, error)
+    }
+
+    pub fn not_found(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, error)
+    }
+
+    pub fn into_response(self) -> Response<Body> {
+        respond(self.status, &self)
+    }
+}
+
+impl From<StoreError> for Refused {
+    fn from(error: StoreError) -> Self {
+        log::error!("a request was refused: {error}");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("nothing was done, because {error}"))
+    }
+}
+
+pub fn respond(status: StatusCode, value: &impl Serialize) -> Response<Body> {
+    match serde_json::to_string(value) {
+        Ok(json) => body::json(status, json),
+        Err(_) => body::empty(StatusCode::INTERNAL_SERVER_ERROR),
+    }
+}
