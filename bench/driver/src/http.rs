@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     Result,
-    rig::{INITIALIZE, check_answer, tool_call},
+    rig::{INITIALIZE, check_answer, proposal, tool_call},
 };
 
 const STATELESS_META: &str = r#","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}"#;
@@ -24,6 +24,8 @@ pub enum Style {
     Session,
     /// MCP 2026-07-28.
     Stateless,
+    /// `POST /v1/actions`
+    Api,
 }
 
 #[derive(Clone)]
@@ -46,10 +48,13 @@ impl Client {
         let stream = TcpStream::connect(("127.0.0.1", *port)).await?;
         stream.set_nodelay(true)?;
         let head = format!(
-            "POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer {token}\r\n\
+            "HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\nauthorization: Bearer {token}\r\n\
              content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
         );
         let mut client = Self { stream, style: *style, head, buffer: Vec::with_capacity(1 << 16) };
+        if *style == Style::Api {
+            return Ok(client);
+        }
         if *style == Style::Stateless {
             client.head +=
                 "mcp-protocol-version: 2026-07-28\r\nmcp-method: tools/call\r\nmcp-name: tool0\r\n";
@@ -63,14 +68,23 @@ impl Client {
     }
 
     pub async fn call(&mut self, note: &str) -> Result {
+        if self.style == Style::Api {
+            return check_answer(self.post_to("/v1/actions", &proposal("tool0", note)).await?);
+        }
         let call = tool_call(note, if self.style == Style::Stateless { STATELESS_META } else { "" });
         check_answer(self.post(&call).await?)
     }
 
-    /// Returns the response's body.
     pub async fn post(&mut self, body: &str) -> Result<&[u8]> {
+        self.post_to("/mcp", body).await
+    }
+
+    /// Returns the response's body.
+    pub async fn post_to(&mut self, path: &str, body: &str) -> Result<&[u8]> {
         self.stream
-            .write_all(format!("{}content-length: {}\r\n\r\n{body}", self.head, body.len()).as_bytes())
+            .write_all(
+                format!("POST {path} {}content-length: {}\r\n\r\n{body}", self.head, body.len()).as_bytes(),
+            )
             .await?;
         self.buffer.clear();
         loop {

@@ -1,5 +1,6 @@
 //! The benchmark. `bench/run` builds and starts it; `docs/performance.md` gives the method.
 
+mod approvals;
 mod echo;
 mod floor;
 mod http;

@@ -33,6 +33,10 @@ pub fn tool_call(note: &str, more_params: &str) -> String {
     )
 }
 
+pub fn proposal(tool: &str, note: &str) -> String {
+    format!(r#"{{"tool":"echo.{tool}","args":{}}}"#, arguments(note).1)
+}
+
 pub fn check_answer(answer: &[u8]) -> Result {
     match memchr::memmem::find(answer, echo::MARK.as_bytes()) {
         Some(_) => Ok(()),
@@ -154,13 +158,13 @@ impl Rig {
         Service::start(command, String::new())
     }
 
-    /// An applied project in front of `echo`, or else of an echo server on stdio. `config` is added to it.
+    /// An applied project in front of `echo`, or else of an echo server on stdio. `config` is added at its top.
     pub fn project(&self, echo: Option<&Service>, policy: &str, config: &str) -> Result<Project> {
         let project = Project { sayso: self.programs.join("sayso"), folder: TempDir::new_in(&self.scratch)? };
         let on_stdio = || format!("command = {:?}\nargs = [\"echo\"]", self.programs.join("sayso-bench"));
         let server = echo.map_or_else(on_stdio, |echo| format!("url = {:?}", echo.url()));
         let config = format!(
-            "policy = \"policy.cedar\"\n[servers.echo]\n{server}\n[tools.\"echo.*\"]\nresource = \"{{order}}\"\n{config}"
+            "policy = \"policy.cedar\"\nnotify = []\n{config}\n[servers.echo]\n{server}\n[tools.\"echo.*\"]\nresource = \"{{order}}\"\n"
         );
         fs::write(project.folder.path().join("sayso.toml"), config)?;
         fs::write(project.folder.path().join("policy.cedar"), policy)?;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    Result,
+    Result, approvals,
     floor::BareCommit,
     http::{self, Style, Target},
     rig::{NOTE, Rig, Service, policy},
@@ -13,10 +13,16 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 4] =
-    [("latency", latency), ("rate", rate), ("rules", rules), ("volume", volume)];
+pub const ALL: [(&str, Section); 6] = [
+    ("latency", latency),
+    ("rate", rate),
+    ("rules", rules),
+    ("volume", volume),
+    ("gates", approvals::gates),
+    ("resume", approvals::resume),
+];
 
-const RULES: usize = 100;
+pub const RULES: usize = 100;
 pub const IN_FLIGHT: usize = 32;
 
 fn over_stdio<'a>(mut client: stdio::Client, note: &'a str) -> Subject<'a> {
@@ -33,13 +39,14 @@ fn latency(rig: &Rig) -> Result {
     let (local, remote) =
         (rig.project(None, &policy(RULES), "")?, rig.project(Some(&echo), &policy(RULES), "")?);
     let served = remote.serve()?;
-    let subjects = |note| -> Result<[Subject<'_>; 5]> {
+    let subjects = |note| -> Result<[Subject<'_>; 6]> {
         Ok([
             Box::new(|| bare.commit()),
             over_stdio(stdio::Client::start(&mut rig.echo())?, note),
             over_stdio(local.stdio()?, note),
             over_http(rig, &echo.target, note)?,
             over_http(rig, &served.target, note)?,
+            over_http(rig, &Target { style: Style::Api, ..served.target.clone() }, note)?,
         ])
     };
     heading(&[
@@ -52,13 +59,15 @@ fn latency(rig: &Rig) -> Result {
     ]);
     let large = "x".repeat(1 << 20);
     for (size, note, rounds, calls) in [("", NOTE, 40, 250), (", 1 MiB each way", &large, 10, 10)] {
-        let [bare, stdio_direct, stdio, http_direct, http] = interleave(rounds, calls, subjects(note)?)?;
+        let [bare, stdio_direct, stdio, http_direct, http, api] = interleave(rounds, calls, subjects(note)?)?;
         if size.is_empty() {
             println!("| a bare synced commit | {} | | {} | | |", whole(bare.median()), whole(bare.p99()));
         }
-        for (door, direct, through) in
-            [("MCP on stdio", stdio_direct, stdio), ("MCP on HTTP", http_direct, http)]
-        {
+        for (door, direct, through) in [
+            ("MCP on stdio", &stdio_direct, stdio),
+            ("MCP on HTTP", &http_direct, http),
+            ("HTTP API", &http_direct, api),
+        ] {
             let added = through.median() - direct.median();
             let ratio =
                 if size.is_empty() { format!("{:.2}x", added / bare.median()) } else { String::new() };

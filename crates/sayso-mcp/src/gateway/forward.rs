@@ -140,6 +140,10 @@ impl<'a> Forward<'a> {
                         return Outcome { cause: Cause::InputRequired, ..outcome };
                     }
                 }
+                // It is the client's input that was turned down, and the client will offer other.
+                (Cause::Rejected, _) if link.is_stateless() && self.params.contains_key("inputResponses") => {
+                    return Outcome { cause: Cause::ClientNotReady, ..outcome };
+                }
                 (Cause::Timeout, _) => {
                     connection.check_alive();
                     return outcome;

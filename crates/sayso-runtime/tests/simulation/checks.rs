@@ -173,11 +173,8 @@ fn repeats(log: &[Entry]) -> Checked {
             );
             open.insert(id, (call, State::Running));
         } else if matches!(entry.leaf.kind.as_str(), "outcome" | "reconcile") && entry.leaf.state.is_some() {
-            match open.remove(&id) {
-                Some((call, _)) if entry.is(|leaf| &leaf.state, "unknown") => {
-                    drop(open.insert(id, (call, State::Unknown)))
-                }
-                _ => {}
+            if let Some((call, _)) = open.remove(&id).filter(|_| entry.is(|leaf| &leaf.state, "unknown")) {
+                open.insert(id, (call, State::Unknown));
             }
         }
     }

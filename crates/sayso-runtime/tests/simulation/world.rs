@@ -248,6 +248,10 @@ impl World {
                 None => return,
             },
         };
+        self.act(at, id, act);
+    }
+
+    pub fn act(&mut self, at: usize, id: ActionId, act: Act) {
         let (runtime, told, began) =
             (self.nodes[at].runtime.clone(), self.told.clone(), self.machine.now().0 + self.set_back);
         self.spawn(at, async move {
