@@ -59,6 +59,10 @@ def test_the_demo_needs_nothing_and_leaves_nothing(project, tmp_path):
     shown = project.run("demo", env=project.env | variables).stdout
 
     assert re.search(r"\ballow\b.*\bdeny\b.*Verified.*does not verify", shown, re.DOTALL), shown
+    assert re.search(r"\bask\b.*sayso approve.*approved.*allow +refunded 250.*\bask\b", shown, re.DOTALL)
+    assert re.search(r"SIGKILL.*\bunknown\b.*sayso reconcile.*not run again", shown, re.DOTALL)
+    *_, books = re.findall(r"own books: (.*)", shown)
+    assert re.findall(r"on order (\d+)", books) == ["7", "8", "9"]
     assert set(tmp_path.rglob("*")) == before
 
 

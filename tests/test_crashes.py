@@ -138,7 +138,8 @@ def test_while_its_sync_is_stuck_a_call_neither_starts_nor_shows_in_the_log(proj
 
 def test_a_gateway_killed_in_its_sync_has_run_nothing(project, disk):
     mock = project.mock([tool("write")], http=True)
-    project.apply(mock.toml)
+    # The first call's decision may have landed, and then it is unknown. The second is on another resource.
+    project.apply(mock.toml + '[tools."mock.write"]\nresource = "{n}"\nargs.n = { type = "integer" }')
     client = project.stdio(env=disk.env)
     assert mock.attempt(client, "missing") == "unknown_tool"
 

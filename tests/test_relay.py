@@ -232,8 +232,10 @@ def test_elicitation_and_sampling_work_between_any_two_eras(project, http, serve
                 assert ran(response)
 
                 unable = connect(revision=client_era)
-                questions, response = converse(unable, "test_sampling", {"prompt": "Greet."})
+                # Its own prompt, since the repeat of a write that failed would ask.
+                questions, response = converse(unable, "test_sampling", {"prompt": f"{door} {client_era}"})
                 assert (questions, ran(response)) == ([], False)
+                assert project.log()[-1]["verdict"] == "allow"
 
 
 def test_a_waiting_call_is_continued_once_and_only_by_its_caller(project):

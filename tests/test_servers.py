@@ -73,7 +73,7 @@ def test_health_shows_an_outage_and_a_call_during_it_is_not_unknown(project):
     assert ran(client.call("echo", {"n": 1}))
 
     mock.stop()
-    assert grounds_of(client.call("echo", {"n": 2}))["reason"] == "not_sent"
+    assert grounds_of(client.call("echo", {"n": 2}))["cause"] == "not_sent"
     eventually(lambda: health(served) == {"status": "degraded", "servers": {"mock": "down"}})
     assert list(client.tools()) == ["echo"]
 
@@ -526,7 +526,7 @@ def test_an_https_server_is_reached_only_with_a_certificate_that_is_trusted(proj
     heard = mock.journal()
     for roots in ({}, {"SSL_CERT_FILE": str(another)}):
         client = project.stdio(env=project.env | roots)
-        assert grounds_of(client.call("echo"))["reason"] == "not_sent"
+        assert grounds_of(client.call("echo"))["cause"] == "not_sent"
         eventually(lambda client=client: "certificate" in client.stderr)
     assert mock.journal() == heard
 

@@ -436,7 +436,8 @@ def test_a_pretty_printed_answer_reaches_a_client_that_reads_lines(project, door
 
 @both_upstreams
 def test_an_answer_that_is_no_result_leaves_a_write_unknown(project, http):
-    project.write(project.mock([tool("raw", "raw"), tool("echo")], http=http).toml)
+    mock = project.mock([tool("raw", "raw"), tool("echo")], http=http)
+    project.write(mock.toml + '[tools."mock.raw"]\nrepeatable = true')
     client = project.stdio()
 
     for line in [answer("{oops}"), answer("[]"), answer("null"), '{"jsonrpc":"2.0","id":ID}']:
