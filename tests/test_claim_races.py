@@ -2,7 +2,7 @@
 
 import json
 import os
-import grounds_of, random
+import random
 import time
 from collections import Counter
 
