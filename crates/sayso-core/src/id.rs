@@ -28,8 +28,9 @@ impl ActionId {
 impl fmt::Display for ActionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let len = (u64::BITS - self.0.leading_zeros()).div_ceil(5).max(7);
-        let digits = (0..len).rev().map(|at| char::from(ALPHABET[(self.0 >> (5 * at)) as usize % 32]));
-        f.pad(&PREFIX.chars().chain(digits).collect::<String>())
+        let digits: [u8; 13] = std::array::from_fn(|at| ALPHABET[(self.0 >> (5 * (12 - at))) as usize % 32]);
+        f.write_str(PREFIX)?;
+        f.write_str(str::from_utf8(&digits[digits.len() - len as usize..]).map_err(|_| fmt::Error)?)
     }
 }
 

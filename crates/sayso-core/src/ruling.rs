@@ -38,6 +38,14 @@ impl Ruling {
         Self::new(Verdict::Deny, reason, format!("Denied: {message}"))
     }
 
+    pub(crate) fn of_rejection(note: Option<&str>) -> Self {
+        let note = note.map_or(String::new(), |note| format!(" Their note: {note}"));
+        Self::deny(
+            Reason::ApprovalRejected,
+            format!("a person rejected this call. Do not ask for it again.{note}"),
+        )
+    }
+
     /// An ask by such a gate. `cause` stands among the rules, so that an approval covers it and no other.
     pub(crate) fn ask(reason: Reason, cause: String, why: impl std::fmt::Display) -> Self {
         Self {

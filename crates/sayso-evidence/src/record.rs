@@ -89,7 +89,9 @@ impl Record {
     ) -> serde_json::Result<(Self, Hash)> {
         leaf.seq = tree.size();
         leaf.payload = payload.as_ref().map(Payload::digest);
-        let leaf = serde_json::to_string(&leaf)?;
+        let mut bytes = Vec::with_capacity(512);
+        serde_json::to_writer(&mut bytes, &leaf)?;
+        let leaf = String::from_utf8(bytes).map_err(serde::ser::Error::custom)?;
         let hash = Hash::of_leaf(&leaf);
         Ok((Self { leaf, payload, peak: tree.push(hash) }, hash))
     }

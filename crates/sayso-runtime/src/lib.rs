@@ -53,7 +53,7 @@ pub use executor::Executor;
 pub use machine::Machine;
 pub use people::Waiting;
 pub use permit::Permit;
-pub use reply::{Reply, lapsed_message};
+pub use reply::Reply;
 pub use runtime::{ApplyError, Runtime};
 pub use sayso_core as core;
 pub use sayso_core::{

@@ -87,6 +87,7 @@ impl Runtime {
     /// Returns once the decision is synced.
     async fn commit(&self, decision: Decision) -> Result<Round> {
         let (caller, tool) = (decision.caller().clone(), decision.call().map(|call| call.tool().clone()));
+        let is_repeatable = tool.as_ref().is_some_and(|tool| tool.config().repeatable == Some(true));
         let is_keyed = decision.call().is_some_and(|call| call.is_keyed());
         let (process, workload) = (self.0.process.clone(), self.0.workload.clone());
         // The guard is made inside the transaction. If that lands and reports failure, or nobody is
@@ -110,6 +111,7 @@ impl Runtime {
             expires: None,
             permit: None,
             is_keyed,
+            is_repeatable,
             record: (batch, seq),
         };
         Ok(match (committed, unreported) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sayso_core::{
     ActionId, Reason, Ruling, State, Timestamp,
-    ledger::{Cause, Outcome},
+    ledger::{Cause, Outcome, status::Status},
     text::clip,
 };
 use sayso_evidence::Receipt;
@@ -27,13 +27,24 @@ pub struct Reply {
     pub permit: Option<Permit>,
     /// Whether the call has an idempotency key, sent or derived.
     pub is_keyed: bool,
+    pub(crate) is_repeatable: bool,
     pub(crate) record: (Arc<Batch>, u64),
 }
 
 impl Reply {
-    /// For a held call whose request has since come to this state in some other way.
-    pub fn overtaken(self, state: State) -> Self {
-        Self { state, expires: None, ..self }
+    /// For a held call whose request has ended in some other way than by its own claim. It is not
+    /// decided again: by now it might not ask at all.
+    pub fn overtaken(self, status: &Status) -> Self {
+        let message = match status.state {
+            state @ (State::Revoked | State::Expired) => {
+                format!("The approval for this call is {state}, and it has not run. Tell the user.")
+            }
+            state => format!(
+                "The same call was made twice, and the other one claimed the approval. Its state is {state}. Do not send it again."
+            ),
+        };
+        let ruling = status.rejection().unwrap_or(Ruling { message, ..self.ruling });
+        Self { state: status.state, ruling, expires: None, ..self }
     }
 
     /// Whether this call ran, or was given the answer of one that did.
@@ -60,12 +71,16 @@ impl Reply {
             None => format!(": {}", outcome.note),
         });
         match (self.state, self.outcome.as_ref()) {
-            (State::Denied | State::Rejected, _) => self.ruling.message.clone(),
             (State::Waiting, _) => format!(
                 "{} It is waiting, and has not run. Tell the user, who can decide with `sayso approve {}`. Then call again with exactly these arguments.",
                 self.ruling.message, self.id,
             ),
-            (state, _) if !self.has_started() => lapsed_message(state),
+            _ if !self.has_started() => self.ruling.message.clone(),
+            (State::Unknown, _) if self.is_repeatable && !self.is_keyed => {
+                format!(
+                    "The outcome of this call is unknown{note}. It may have taken effect, and is harmless to repeat."
+                )
+            }
             (State::Unknown, _) => format!(
                 "The outcome of this call is unknown{note}. It may have taken effect. Do not repeat it; a person must find out."
             ),
@@ -84,17 +99,5 @@ impl Reply {
     /// Proves that the log holds the record of this call.
     pub fn receipt(&self) -> Option<Receipt> {
         self.record.0.receipt(self.record.1)
-    }
-}
-
-/// For a held call whose request came to `state` in some other way than by its own claim.
-pub fn lapsed_message(state: State) -> String {
-    match state {
-        State::Revoked | State::Expired => {
-            format!("The approval for this call is {state}, and it has not run. Tell the user.")
-        }
-        _ => format!(
-            "The same call was made twice, and the other one claimed the approval. Its state is {state}. Do not send it again."
-        ),
     }
 }

@@ -4,8 +4,9 @@ use sayso_evidence::{Hash, Leaf};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Kind, Ledger, RecordedDecision, Result, View, idempotency, lapsing, leaf_about, load, load_all, review,
-    save, standing, upkeep,
+    Kind, Ledger, RecordedDecision, Result, View,
+    idempotency::{self, Used},
+    lapsing, leaf_about, load, load_all, review, save, standing, upkeep,
 };
 use crate::{ActionId, Approver, Call, Decision, Reason, Ruling, Span, State, Timestamp};
 
@@ -65,13 +66,17 @@ impl Request {
     fn remove(&self, ledger: &mut dyn Ledger) -> Result<()> {
         ledger.put(&key(self.id), None);
         ledger.put(&binding_key(&self.binding), None);
-        idempotency::free(ledger, self.key.as_ref(), self.id)?;
+        self.key.iter().try_for_each(|key| idempotency::free(ledger, key, self.id))?;
         standing::shift(ledger, &self.caller, Some(self.state()), None)
     }
 
     /// Ends it unclaimed. Whoever calls this records why.
     pub fn close(&self, ledger: &mut dyn Ledger, state: State, note: Option<String>) -> Result<()> {
         self.remove(ledger)?;
+        if state == State::Rejected {
+            let until = ledger.now() + ENDING_MEMORY;
+            standing::note_rejection(ledger, &self.caller, until)?;
+        }
         let latest = Latest { id: self.id, ended: Some(state), note };
         lapsing::save(ledger, &binding_key(&self.binding), &latest, Some(ENDING_MEMORY))
     }
@@ -164,10 +169,17 @@ pub(super) fn check(
     request.store(ledger, Some(was)).map(|()| Found::Waiting(request, status))
 }
 
-/// The open request for a call that no longer asks. It runs under that id, so none is left to claim again.
-pub(super) fn superseded(view: &dyn View, binding: &Hash, now: Timestamp) -> Result<Option<Request>> {
-    let latest = lapsing::load::<Latest>(view, &binding_key(binding), now)?;
-    Ok(latest.map(|latest| find(view, latest.id)).transpose()?.flatten())
+/// How things stand for a call that no longer asks. A rejection is still told, and an open request
+/// is `Approved`: the call runs under its id, so that none is left to claim again.
+pub(super) fn check_unasked(ledger: &mut dyn Ledger, binding: &Hash) -> Result<Found> {
+    Ok(match lapsing::load::<Latest>(ledger, &binding_key(binding), ledger.now())? {
+        Some(Latest { id, ended: Some(State::Rejected), note }) => {
+            ledger.put(&binding_key(binding), None);
+            Found::Rejected(id, note)
+        }
+        Some(Latest { id, .. }) if let Some(request) = find(ledger, id)? => Found::Approved(request),
+        _ => Found::Nothing(Reason::ApprovalMissing),
+    })
 }
 
 pub(super) fn has_room(ledger: &mut dyn Ledger, caller: &str, max: u32) -> Result<bool> {
@@ -199,7 +211,9 @@ pub(super) fn open(
         votes: Vec::new(),
         refused: false,
     };
-    idempotency::take(ledger, call, id, false)?;
+    call.key.iter().try_for_each(|key| {
+        idempotency::take(ledger, key, Used { id, call: call.fingerprint, started: false }, None)
+    })?;
     request.store(ledger, None)
 }
 

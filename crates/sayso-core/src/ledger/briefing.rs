@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Result, View, status};
+use super::{RecordedDecision, Result, View, status};
 use crate::{ActionId, Applied, State, Timestamp};
 
 #[derive(Debug, Serialize)]
@@ -58,7 +58,10 @@ impl Briefing {
             args,
             resources: inputs.resources.into_owned(),
             environment: inputs.environment.map(String::from),
-            justification: inputs.justification.map(String::from),
+            justification: inputs
+                .justification
+                .or(RecordedDecision::of(view, id)?.inputs.justification)
+                .map(String::from),
             rules: request
                 .iter()
                 .flat_map(|request| &request.rules)

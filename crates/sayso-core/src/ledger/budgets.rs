@@ -75,6 +75,11 @@ pub(super) fn release(ledger: &mut dyn Ledger, reserved: &Reserved) -> Result<()
     adjust(ledger, reserved, -reserved.amount)
 }
 
+/// For one that turns out to have had an effect after all. It may take the account past its limit.
+pub(super) fn charge_again(ledger: &mut dyn Ledger, reserved: &Reserved) -> Result<()> {
+    adjust(ledger, reserved, reserved.amount)
+}
+
 fn adjust(ledger: &mut dyn Ledger, Reserved { account, until, .. }: &Reserved, by: Decimal) -> Result<()> {
     let key = key(account);
     let mut account = current(ledger, &key)?;

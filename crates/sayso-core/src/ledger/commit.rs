@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use sayso_evidence::Leaf;
 
 use super::{
-    Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, budgets,
+    Cause, Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, budgets,
     gates::{self, Plan, Step},
     idempotency, leaf, leaf_about, leases, outcome,
     running::{Holder, Started},
-    save,
+    save, status,
 };
 use crate::{
     ActionId, Call, Caller, Decision, Reason, Ruling, State, Timestamp, Verdict,
@@ -133,7 +133,13 @@ fn start(
 ) -> Result<Cleared> {
     let tool = call.tool();
     request.iter().try_for_each(|request| request.claim(ledger))?;
-    idempotency::take(ledger, &call, id, true)?;
+    // The call may have asked with one key, and be claimed with another or none.
+    let mut keys = Vec::from_iter(call.key);
+    if let Some(asked_with) =
+        request.as_ref().and_then(|request| request.key).filter(|key| Some(*key) != call.key)
+    {
+        keys.extend(idempotency::find(ledger, &asked_with, ledger.now())?.is_none().then_some(asked_with));
+    }
     let charges = call.charges.iter().flatten();
     let reserved: Vec<_> = charges
         .map(|charge| budgets::reserve(ledger, &tool.budgets()[charge.budget].1, charge))
@@ -153,12 +159,14 @@ fn start(
             effect,
             holder,
             repeatable,
-            key: call.key,
+            keys,
+            window: tool.config().idempotency.as_ref().and_then(|settings| settings.window),
             reserved,
             approval,
             probed: None,
         };
         save(ledger, &started.running_key(), &started)?;
+        started.keys.iter().try_for_each(|key| idempotency::take(ledger, key, started.key_use(), None))?;
         ticket = started.ticket();
         match holder {
             Holder::Process(_) => leases::renew(ledger, process)?,
@@ -170,16 +178,13 @@ fn start(
 
 fn repeat(ledger: &mut dyn Ledger, caller: &Caller, id: ActionId, state: State) -> Result<(Committed, u64)> {
     let ruling = Ruling::new(Verdict::Allow, Reason::Repeat, String::new());
+    let status = if state == State::Unknown { status::of(ledger, id, ledger.now())? } else { None };
+    let outcome = match status.and_then(|status| status.cause?.parse::<Cause>().ok()) {
+        Some(cause) => Some(Outcome::without_answer(cause, cause.as_str().replace('_', " "))),
+        None => outcome::kept(ledger, id, ledger.now())?,
+    };
     let seq = ledger.append(by_caller(caller, leaf_about(Kind::Repeat, id, state)), None)?;
-    Ok((
-        Committed::Repeated(Repeated {
-            id,
-            state,
-            ruling,
-            outcome: outcome::kept(ledger, id, ledger.now())?,
-        }),
-        seq,
-    ))
+    Ok((Committed::Repeated(Repeated { id, state, ruling, outcome }), seq))
 }
 
 fn by_caller(caller: &Caller, leaf: Leaf) -> Leaf {

@@ -77,7 +77,7 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision) -> Result<Plan>
         return Ok(Plan::deny(Ruling::deny(Reason::ClaimUnchecked, message)));
     }
     let standing = standing::of(ledger, &caller.name)?;
-    if call.key.is_none() && call.tool().guards_repeats() {
+    if call.tool().guards_repeats() {
         match repeats::check(ledger, caller, call, &standing)? {
             repeats::Found::Answer(id, state) => {
                 return Ok(Plan::new(Step::Repeat(id, state), by_policy.clone()));
@@ -95,11 +95,14 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision) -> Result<Plan>
 
     let mut plan = match objections.ask {
         Some(ask) => by_approval(ledger, decision, call, ask)?,
-        None if standing.waiting + standing.approved == 0 => Plan::new(Step::Run(None), by_policy.clone()),
-        None => Plan::new(
-            Step::Run(approvals::superseded(ledger, &call.binding(caller), ledger.now())?),
-            by_policy.clone(),
-        ),
+        None if !standing.has_requests(ledger.now()) => Plan::new(Step::Run(None), by_policy.clone()),
+        None => match approvals::check_unasked(ledger, &call.binding(caller))? {
+            approvals::Found::Rejected(id, note) => rejected(id, note, Vec::new()),
+            approvals::Found::Approved(request) => Plan::new(Step::Run(Some(request)), by_policy.clone()),
+            approvals::Found::Nothing(_) | approvals::Found::Waiting(..) => {
+                Plan::new(Step::Run(None), by_policy.clone())
+            }
+        },
     };
     if let (Step::Run(_), Some(unenforced)) = (&plan.step, objections.unenforced) {
         (plan.ruling, plan.observed) = (unenforced, true);
@@ -196,17 +199,7 @@ fn by_approval(ledger: &mut dyn Ledger, decision: &Decision, call: &Call, ask: R
             Plan { approval: Some(Reason::ApprovalValidated), ..Plan::new(Step::Run(Some(request)), ruling) }
         }
         approvals::Found::Waiting(request, status) => asking(Step::Join(request.id, request.until), status),
-        approvals::Found::Rejected(id, note) => {
-            let note = note.map_or(String::new(), |note| format!(" Their note: {note}"));
-            let ruling = Ruling::deny(
-                Reason::ApprovalRejected,
-                format!("a person rejected this call. Do not ask for it again.{note}"),
-            );
-            Plan {
-                approval: Some(Reason::ApprovalMissing),
-                ..Plan::new(Step::Deny(Some(id)), Ruling { rules: ask.rules, ..ruling })
-            }
-        }
+        approvals::Found::Rejected(id, note) => rejected(id, note, ask.rules),
         approvals::Found::Nothing(status) if approvals::has_room(ledger, caller, max)? => {
             asking(Step::Ask, status)
         }
@@ -220,4 +213,9 @@ fn by_approval(ledger: &mut dyn Ledger, decision: &Decision, call: &Call, ask: R
             }
         }
     })
+}
+
+fn rejected(id: ActionId, note: Option<String>, rules: Vec<String>) -> Plan {
+    let ruling = Ruling { rules, ..Ruling::of_rejection(note.as_deref()) };
+    Plan { approval: Some(Reason::ApprovalMissing), ..Plan::new(Step::Deny(Some(id)), ruling) }
 }

@@ -151,6 +151,15 @@ fn settle_late(
         record(ledger, id, effect, ending.cause)?;
         return resolve(ledger, &started, ending);
     }
+    let written_off = lapsing::load::<Started>(ledger, &written_off_key(id), ledger.now())?;
+    if let Some(started) =
+        written_off.filter(|started| started.attempt == attempt && ending.cause != Cause::NotSent)
+    {
+        ledger.put(&written_off_key(id), None);
+        record(ledger, id, effect, ending.cause)?;
+        started.reserved.iter().try_for_each(|reserved| budgets::charge_again(ledger, reserved))?;
+        return finish(ledger, &started, Ending { unseen: true, ..ending });
+    }
     // If a person has reconciled it meanwhile, or nothing hung on it, the log should still say what the tool did.
     let later = ledger.about(id.seq())?.into_iter().map(|record| serde_json::from_str::<Leaf>(&record.leaf));
     let mut endings = later.filter_map(|leaf| {
@@ -174,7 +183,8 @@ pub fn report(
     id: ActionId,
     outcome: Outcome,
 ) -> Result<Option<State>> {
-    let started = running::find(ledger, id)?.or(running::unknown(ledger, id)?);
+    let written_off = lapsing::load(ledger, &written_off_key(id), ledger.now())?;
+    let started = running::find(ledger, id)?.or(running::unknown(ledger, id)?).or(written_off);
     let Some(started @ Started { holder: Holder::Host(_), .. }) = started else { return Ok(None) };
     if RecordedDecision::of(ledger, id)?.caller() != &*caller.name {
         return Ok(None);
@@ -201,7 +211,7 @@ pub(super) fn end_running(ledger: &mut dyn Ledger, started: Started, ending: End
         return finish(ledger, &started, ending);
     }
     // A tool that is harmless to run twice leaves nothing to find out, unless a key or a budget hangs on it.
-    if started.repeatable && started.key.is_none() && started.reserved.is_empty() {
+    if started.repeatable && started.keys.is_empty() && started.reserved.is_empty() {
         return Ok(());
     }
     set_unknown(ledger, &started, true)?;
@@ -215,6 +225,18 @@ pub(super) fn resolve(ledger: &mut dyn Ledger, started: &Started, ending: Ending
     finish(ledger, started, ending)
 }
 
+/// A person says that an unknown call did not happen. It is remembered for a while, since a late
+/// answer may yet prove them wrong. Its approval stays spent: that was for one attempt, which was made.
+pub(super) fn write_off(ledger: &mut dyn Ledger, started: Started) -> Result<()> {
+    let started = Started { approval: None, ..started };
+    lapsing::save(ledger, &written_off_key(started.id), &started, Some(KEPT_FOR_A_KEY))?;
+    resolve(ledger, &started, Ending::unattended(Cause::NotSent))
+}
+
+fn written_off_key(id: ActionId) -> String {
+    format!("written-off/{id}")
+}
+
 fn set_unknown(ledger: &mut dyn Ledger, started: &Started, is_unknown: bool) -> Result<()> {
     let first = RecordedDecision::of(ledger, started.id)?;
     let unknown = |yes: bool| yes.then_some(State::Unknown);
@@ -225,7 +247,7 @@ fn set_unknown(ledger: &mut dyn Ledger, started: &Started, is_unknown: bool) -> 
 fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unseen }: Ending) -> Result<()> {
     if cause == Cause::NotSent {
         started.reserved.iter().try_for_each(|reserved| budgets::release(ledger, reserved))?;
-        idempotency::free(ledger, started.key.as_ref(), started.id)?;
+        started.keys.iter().try_for_each(|key| idempotency::free(ledger, key, started.id))?;
         if let Some(request) = &started.approval
             && request.restore(ledger)?
         {
@@ -233,6 +255,10 @@ fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unse
         }
         return Ok(());
     }
+    started
+        .keys
+        .iter()
+        .try_for_each(|key| idempotency::keep(ledger, key, started.key_use(), started.window))?;
     let doubtful = matches!(cause, Cause::ToolError | Cause::Rejected);
     let unseen =
         unseen && !matches!(cause, Cause::InputRequired | Cause::ClientNotReady) && !started.repeatable;
@@ -243,7 +269,7 @@ fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unse
             &Ended { id: started.id, state: cause.state(started.effect), doubtful, unseen },
         )?;
     }
-    let keep_for = started.key.map(|_| KEPT_FOR_A_KEY).or(unseen.then_some(repeats::MEMORY));
+    let keep_for = started.keys.first().map(|_| KEPT_FOR_A_KEY).or(unseen.then_some(repeats::MEMORY));
     match kept.zip(keep_for) {
         Some((outcome, time)) => lapsing::save(ledger, &kept_key(started.id), &outcome, Some(time)),
         None => Ok(()),

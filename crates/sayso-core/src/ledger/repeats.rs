@@ -1,4 +1,6 @@
-//! What becomes of a write that has no idempotency key and is like an earlier one.
+//! What becomes of a write that is like an earlier one, and has no idempotency key that is already used.
+
+use std::collections::BTreeSet;
 
 use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,15 @@ pub(super) fn check(
     call: &Call,
     standing: &Standing,
 ) -> Result<Found> {
+    // A new key says that the same call is meant again, but a model makes one up for each retry.
+    // And where the key is made of the arguments, rewording them makes a new one.
+    if call.key.is_some() {
+        let is_derived =
+            call.tool().config().idempotency.as_ref().is_some_and(|settings| !settings.from.is_empty());
+        let resources = if is_derived { call.resources() } else { &[] };
+        let subjects = subjects(&caller.name, call.tool().name(), resources).chain([call.fingerprint]);
+        return Ok(as_one(if standing.unknown > 0 { in_doubt(ledger, subjects)? } else { Vec::new() }));
+    }
     if let Some(twin) = running::twin(ledger, &call.fingerprint)? {
         let message = format!(
             "the same call is still running, as {}. Wait for its answer, and do not send it again.",
@@ -73,17 +84,27 @@ pub(super) fn check(
         });
     }
     if standing.unknown > 0 {
-        for subject in subjects(&caller.name, call.tool().name(), call.resources()) {
-            asks.extend(doubts(ledger, &subject, 100)?.into_iter().map(|id| {
-                let why = format!("the outcome of {id}, with the same tool and resource, is unknown");
-                Ruling::ask(Reason::EarlierOutcomeUnknown, format!("unknown:{id}"), why)
-            }));
-        }
+        asks.extend(in_doubt(ledger, subjects(&caller.name, call.tool().name(), call.resources()))?);
     }
-    let causes: std::collections::BTreeSet<_> = asks.iter().flat_map(|ask| ask.rules.clone()).collect();
-    Ok(asks.into_iter().next().map_or(Found::Nothing, |first| {
+    Ok(as_one(asks))
+}
+
+/// An ask for each unknown write that casts doubt on one of these.
+fn in_doubt(view: &dyn View, subjects: impl Iterator<Item = Hash>) -> Result<Vec<Ruling>> {
+    let ids = subjects.map(|subject| doubts(view, &subject, 100)).collect::<Result<Vec<_>>>()?;
+    let ask = |id| {
+        let why = format!("the outcome of {id}, with the same tool and resource, is unknown");
+        Ruling::ask(Reason::EarlierOutcomeUnknown, format!("unknown:{id}"), why)
+    };
+    Ok(ids.into_iter().flatten().map(ask).collect())
+}
+
+/// The first one's words, and every cause once.
+fn as_one(asks: Vec<Ruling>) -> Found {
+    let causes: BTreeSet<_> = asks.iter().flat_map(|ask| ask.rules.clone()).collect();
+    asks.into_iter().next().map_or(Found::Nothing, |first| {
         Found::Ruling(Ruling { rules: causes.into_iter().collect(), ..first })
-    }))
+    })
 }
 
 /// Keeps an ending for [`MEMORY`] if it matters, in place of the last.

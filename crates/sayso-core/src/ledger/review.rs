@@ -127,10 +127,8 @@ fn act_on(
             outcome::resolve(ledger, &started, Ending { unseen: true, ..Ending::unattended(Cause::Answered) })
                 .map(|()| State::Succeeded)?
         }
-        // The approval stays spent: it was for one attempt, and that was made.
         (Act::DidNotHappen, _, Some(started)) => {
-            let started = running::Started { approval: None, ..started };
-            outcome::resolve(ledger, &started, Ending::unattended(Cause::NotSent)).map(|()| State::Failed)?
+            outcome::write_off(ledger, started).map(|()| State::Failed)?
         }
         _ => return Ok(None),
     }))
@@ -148,6 +146,9 @@ fn conflict(ledger: &dyn Ledger, id: ActionId) -> Result<Refused> {
     let advice = match status.state {
         State::Waiting if !acts.is_empty() => "; it needs another approver",
         State::Approved => "; it runs when its caller makes the call again, unless it is revoked first",
+        State::Unknown if running::unknown(ledger, id)?.is_none() => {
+            "; its tool is repeatable, so there is nothing to reconcile"
+        }
         State::Expired => "; its caller must make the call again to ask anew",
         _ => "",
     };

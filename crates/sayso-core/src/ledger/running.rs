@@ -3,9 +3,12 @@
 use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Result, Ticket, View, approvals::Request, budgets::Reserved, load, load_all, save};
+use super::{
+    Ledger, Result, Ticket, View, approvals::Request, budgets::Reserved, idempotency::Used, load, load_all,
+    save,
+};
 use crate::{
-    ActionId, Timestamp,
+    ActionId, Span, Timestamp,
     config::{Effect, is_default},
 };
 
@@ -27,7 +30,10 @@ pub(super) struct Started {
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeatable: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub key: Option<Hash>,
+    pub keys: Vec<Hash>,
+    /// How long they stay used, if not for ever.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub window: Option<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Reserved>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,6 +56,10 @@ pub(super) enum Holder {
 impl Started {
     pub fn ticket(&self) -> Ticket {
         Ticket { id: self.id, effect: self.effect, start: Some((self.call, self.attempt)) }
+    }
+
+    pub fn key_use(&self) -> Used {
+        Used { id: self.id, call: self.call, started: true }
     }
 
     pub fn running_key(&self) -> String {

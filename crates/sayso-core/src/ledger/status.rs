@@ -4,7 +4,7 @@ use sayso_evidence::{Leaf, Record};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Outcome, RecordedDecision, Result, View, approvals, outcome, read, review::Act, running};
-use crate::{ActionId, State, Timestamp, Verdict, tool::fingerprint};
+use crate::{ActionId, Ruling, State, Timestamp, Verdict, tool::fingerprint};
 
 /// How many records before a request are searched for the same call having run unasked.
 const LOOK_BACK: u64 = 2000;
@@ -22,6 +22,17 @@ pub struct Status {
     pub cause: Option<String>,
     /// Its answer, if that is kept for a repeat.
     pub outcome: Option<Outcome>,
+}
+
+impl Status {
+    /// The denial that its caller is due, if a person rejected it.
+    pub fn rejection(&self) -> Option<Ruling> {
+        let rejection = self.reviews.iter().rfind(|review| review.act == Act::Reject)?;
+        Some(Ruling {
+            rules: self.decision.leaf.rules.clone().unwrap_or_default(),
+            ..Ruling::of_rejection(rejection.note.as_deref())
+        })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -89,15 +89,12 @@ impl Gateway {
 
     pub(super) async fn propose(&self, turn: &mut Turn, proposal: Proposal, mut request: Request) -> Answer {
         let hold = self.runtime.applied().config().hold_for(&turn.session.caller.name).duration();
-        let reply = self.call_and_hold(turn, &proposal, &mut request.params, hold).await;
-        let waiting = reply
-            .as_ref()
-            .ok()
-            .filter(|reply| reply.state == State::Waiting && request.method == "tools/call");
-        let task = waiting
-            .filter(|_| !turn.has_left())
-            .and_then(|reply| self.open_task(turn, reply.id, proposal, request.params));
-        task.unwrap_or_else(|| replies::word(reply, turn, &request.method))
+        match self.call_and_hold(turn, &proposal, &mut request.params, hold).await {
+            Ok(reply) if reply.state == State::Waiting && request.method == "tools/call" => {
+                self.answer_waiting(turn, reply, proposal, request.params)
+            }
+            reply => replies::word(reply, turn, &request.method),
+        }
     }
 
     /// A call from a door that is not MCP. It goes on if the future is dropped, but claims no

@@ -127,9 +127,12 @@ impl<'a> Forward<'a> {
             Box::pin(connection.want_logs(level)).await;
         }
         let mut outcome = self.exchange(link, permit).await;
-        for _ in 0..MAX_ROUNDS {
+        for round in 0..=MAX_ROUNDS {
             match (outcome.cause, &outcome.body) {
                 (Cause::InputRequired, Some(asked)) if !self.turn.stateless || permit.is_single() => {
+                    if round == MAX_ROUNDS {
+                        break;
+                    }
                     let asked: Value = serde_json::from_str(asked.get()).unwrap_or_default();
                     if let Err(error) = Box::pin(self.gather(asked)).await {
                         return Outcome::without_answer(Cause::InputRequired, error.message());
@@ -173,7 +176,7 @@ impl<'a> Forward<'a> {
 
     async fn exchange(&mut self, link: &Arc<Link>, permit: &Permit) -> Outcome {
         const CANCELLED: &str = "the client cancelled it";
-        if self.turn.is_cancelled() {
+        if self.turn.has_left() {
             return Outcome::without_answer(Cause::NotSent, CANCELLED);
         }
         let (call, is_write) = (permit.call(), permit.call().tool().effect() == Effect::Write);

@@ -51,22 +51,36 @@ impl Gateway {
             if at_the_page && state != State::Waiting && !turn.stateless {
                 turn.notify("notifications/elicitation/complete", &json!({ "elicitationId": reply.id }));
             }
-            match state {
-                _ if turn.has_left() => break,
-                State::Waiting => break,
-                State::Approved | State::Rejected => reply = self.call_once(turn, proposal, params).await?,
-                // With a key, the same call again gets the answer of whoever claimed it.
-                State::Running | State::Succeeded | State::Failed | State::Unknown if reply.is_keyed => {
-                    reply = self.call_once(turn, proposal, params).await?;
-                }
-                _ => return Ok(reply.overtaken(state)),
+            if turn.has_left() || state == State::Waiting {
+                break;
             }
+            reply = self.after_the_wait(turn, proposal, params, reply, state).await?;
             // As when the clock has gone back, and the approval is not good yet.
             if Instant::now() >= deadline || reply.ruling.reason == sayso_core::Reason::ApprovalNotYetValid {
                 break;
             }
         }
         Ok(reply)
+    }
+
+    /// What becomes of a waiting call once its request has come to `state`.
+    pub(super) async fn after_the_wait(
+        &self,
+        turn: &mut Turn,
+        proposal: &Proposal,
+        params: &mut Object,
+        waiting: Reply,
+        state: State,
+    ) -> Result<Reply, StoreError> {
+        // With a key, the same call again gets the answer of whoever claimed it.
+        let is_claimed = matches!(state, State::Running | State::Succeeded | State::Failed | State::Unknown);
+        if state == State::Approved || is_claimed && waiting.is_keyed {
+            return self.call_once(turn, proposal, params).await;
+        }
+        Ok(match self.runtime.status(waiting.id).await? {
+            Some(status) => waiting.overtaken(&status),
+            None => waiting,
+        })
     }
 
     async fn wait_for_person(

@@ -20,6 +20,7 @@ use crate::wire::{
 };
 
 const STATE_PREFIX: &str = "sayso-waiting-";
+const MAX_PER_CALLER: usize = 100;
 const INPUT: &str = "input";
 
 /// By the `requestState` that was handed out.
@@ -81,6 +82,17 @@ impl Gateway {
     async fn park(&self, turn: &mut Turn, own: &mut Object, method: &str, params: Value) -> Answer {
         let asked = json!({ INPUT: { "method": method, "params": if params.is_null() { json!({}) } else { params } } });
         while !turn.is_cancelled() {
+            if self
+                .parked
+                .0
+                .lock()
+                .values()
+                .filter(|waiting| waiting.caller.name == turn.session.caller.name)
+                .count()
+                >= MAX_PER_CALLER
+            {
+                break;
+            }
             let state = format!("{STATE_PREFIX}{}", hex::encode(self.runtime.store().ambient().random()));
             let (resume, resumed) = oneshot::channel();
             self.parked
@@ -92,7 +104,11 @@ impl Gateway {
             turn.answer(Ok(result.to_string())).await;
             let round = self.closing.run_until_cancelled(timeout(INPUT_PATIENCE, resumed)).await;
             self.parked.0.lock().remove(&state);
-            let Some(Ok(Ok((next, request)))) = round else { break };
+            let Some(Ok(Ok((next, request)))) = round else {
+                // Its request is answered and no other came, so nothing is left for the call to answer.
+                turn.abandon();
+                break;
+            };
             *turn = next;
             // A round that lacks the answer is asked again.
             if let answer @ Value::Object(_) = &request.param("inputResponses")[INPUT] {

@@ -1,7 +1,7 @@
 //! Words the pipeline's reply for an MCP client.
 
 use sayso_core::{
-    ActionId, Reason, State, Verdict,
+    Reason, State, Verdict,
     json::Object,
     ledger::{Cause, Outcome},
     tool::READ_RESOURCE,
@@ -49,18 +49,6 @@ fn tell_model(turn: &Turn, method: &str, code: i64, text: &str, grounds: Value) 
         })),
         _ => Err(RpcError::with_data(code, text, grounds)),
     }
-}
-
-/// For a held call whose request ended in some other way than by its own claim.
-pub fn word_lapsed(turn: &Turn, method: &str, id: ActionId, state: State) -> Answer {
-    let text = format!("{} (sayso action {id})", sayso_runtime::lapsed_message(state));
-    tell_model(
-        turn,
-        method,
-        code::DENIED,
-        &text,
-        json!({ "id": id, "state": state, "verdict": Verdict::Ask }),
-    )
 }
 
 pub fn word(reply: Result<Reply, StoreError>, turn: &Turn, method: &str) -> Answer {

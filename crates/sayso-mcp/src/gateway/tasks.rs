@@ -6,18 +6,21 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use sayso_core::{ActionId, Caller, Proposal, Span, State, Timestamp, json::Object};
+use sayso_core::{Caller, Proposal, Span, State, Timestamp, json::Object};
+use sayso_runtime::Reply;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Gateway, Handled, Session, replies, turn::Turn};
+use super::{Gateway, Handled, replies, turn::Turn};
 use crate::wire::{Answer, RpcError, code, incoming::Request};
 
 pub(super) const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 /// How long a task is kept after it was last polled.
 const TTL: Span = Span::seconds(3600);
 const MAX_PER_CALLER: usize = 1000;
+/// A task holds its call in memory, so a larger one is told to call again instead.
+const MAX_CALL_BYTES: usize = 16 << 10;
 /// How long the poll that starts a call waits for it, so that a quick one needs no second poll.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 
@@ -32,43 +35,52 @@ struct Task {
     progress: watch::Sender<Progress>,
 }
 
-#[derive(Clone)]
 enum Progress {
-    Waiting(ActionId, Arc<(Proposal, Object)>),
+    Waiting(Box<(Reply, Proposal, Object)>),
     Running,
     Done(Answer),
     Cancelled,
 }
 
 impl Gateway {
-    /// A task for a waiting call, if the client takes tasks and has room for one.
-    pub(super) fn open_task(
+    /// Answers a waiting call with a task, if the client takes tasks and has room for one.
+    pub(super) fn answer_waiting(
         &self,
         turn: &Turn,
-        id: ActionId,
+        reply: Reply,
         proposal: Proposal,
         params: Object,
-    ) -> Option<Answer> {
+    ) -> Answer {
+        let is_small =
+            || json!([proposal.args, proposal.justification, params]).to_string().len() <= MAX_CALL_BYTES;
+        let takes_tasks = turn.stateless
+            && turn.capabilities["extensions"][EXTENSION].is_object()
+            && !turn.has_left()
+            && is_small();
         let (caller, now, mut tasks) = (&turn.session.caller, self.runtime.now(), self.held.0.lock());
         tasks.retain(|_, task| now < task.polled + TTL);
-        let has_room = tasks.values().filter(|task| task.caller.name == caller.name).count() < MAX_PER_CALLER;
-        if !(turn.stateless && turn.capabilities["extensions"][EXTENSION].is_object() && has_room) {
-            return None;
+        let own = || tasks.iter().filter(|(_, task)| task.caller == *caller);
+        let is_twin = |task: &Task| matches!(&*task.progress.borrow(), Progress::Waiting(call) if call.0.id == reply.id);
+        match own().find(|(_, task)| is_twin(task)) {
+            _ if !takes_tasks || own().count() >= MAX_PER_CALLER => {
+                replies::word(Ok(reply), turn, "tools/call")
+            }
+            Some((name, twin)) => twin.describe(name, "task", now),
+            None => {
+                let (name, progress) = (
+                    hex::encode(self.runtime.store().ambient().random()),
+                    watch::Sender::new(Progress::Waiting((reply, proposal, params).into())),
+                );
+                let task = Task {
+                    caller: caller.clone(),
+                    created: now,
+                    polled: now,
+                    cancel: CancellationToken::new(),
+                    progress,
+                };
+                tasks.entry(name.clone()).or_insert(task).describe(&name, "task", now)
+            }
         }
-        let progress = watch::Sender::new(Progress::Waiting(id, Arc::new((proposal, params))));
-        let (name, task) = (
-            hex::encode(self.runtime.store().ambient().random()),
-            Task {
-                caller: caller.clone(),
-                created: now,
-                polled: now,
-                cancel: CancellationToken::new(),
-                progress,
-            },
-        );
-        let answer = task.describe(&name, "task", now);
-        tasks.insert(name, task);
-        Some(answer)
     }
 
     /// `tasks/get`, `tasks/update` and `tasks/cancel`
@@ -89,24 +101,29 @@ impl Gateway {
         };
         if request.method == "tasks/cancel" {
             cancel.cancel();
-            progress.send_if_modified(|now| {
-                matches!(now, Progress::Waiting(..)).then(|| *now = Progress::Cancelled).is_some()
-            });
+            take_waiting(&progress, Progress::Cancelled);
         }
         if request.method != "tasks/get" {
             return Ok(turn.complete(json!({})));
         }
-        let waiting = progress.borrow().clone();
-        if let Progress::Waiting(id, call) = waiting
-            && let Ok(state) = self.runtime.state(id).await
-            && state != Some(State::Waiting)
-            && progress.send_if_modified(|now| {
-                matches!(now, Progress::Waiting(..)).then(|| *now = Progress::Running).is_some()
-            })
+        let waiting = if let Progress::Waiting(call) = &*progress.borrow() { Some(call.0.id) } else { None };
+        if let Some(id) = waiting
+            && let Ok(Some(state)) = self.runtime.state(id).await
+            && state != State::Waiting
+            && let Some(call) = take_waiting(&progress, Progress::Running)
         {
             let (gateway, session, outcome) = (self.clone(), turn.session.clone(), progress.clone());
             self.tasks.spawn(async move {
-                outcome.send_replace(gateway.resume_task(&session, cancel, id, state, call).await)
+                let ((mut turn, _listening), (waiting, proposal, mut params)) =
+                    (Turn::detached(session, true, cancel), *call);
+                outcome.send_replace(
+                    match gateway.after_the_wait(&mut turn, &proposal, &mut params, waiting, state).await {
+                        Ok(reply) if reply.state == State::Waiting => {
+                            Progress::Waiting((reply, proposal, params).into())
+                        }
+                        reply => Progress::Done(replies::word(reply, &turn, "tools/call")),
+                    },
+                )
             });
             let _ =
                 timeout(FIRST_WAIT, progress.subscribe().wait_for(|now| !matches!(now, Progress::Running)))
@@ -114,35 +131,29 @@ impl Gateway {
         }
         Ok(self.held.0.lock().get(name).ok_or_else(unknown)?.describe(name, "complete", self.runtime.now()))
     }
+}
 
-    async fn resume_task(
-        &self,
-        session: &Arc<Session>,
-        cancel: CancellationToken,
-        id: ActionId,
-        state: Option<State>,
-        call: Arc<(Proposal, Object)>,
-    ) -> Progress {
-        let (mut turn, _listening) = Turn::detached(session.clone(), true, cancel);
-        let (proposal, params) = &*call;
-        if let Some(state) = state.filter(|state| !matches!(state, State::Approved | State::Rejected)) {
-            return Progress::Done(replies::word_lapsed(&turn, "tools/call", id, state));
-        }
-        match self.call_once(&mut turn, proposal, &mut params.clone()).await {
-            Ok(reply) if reply.state == State::Waiting => Progress::Waiting(reply.id, call),
-            reply => Progress::Done(replies::word(reply, &turn, "tools/call")),
-        }
-    }
+/// Moves a task on if it is waiting, and returns its call. Of two polls at once, one gets it.
+fn take_waiting(
+    progress: &watch::Sender<Progress>,
+    next: Progress,
+) -> Option<Box<(Reply, Proposal, Object)>> {
+    let mut taken = None;
+    progress.send_modify(|now| match std::mem::replace(now, next) {
+        Progress::Waiting(call) => taken = Some(call),
+        other => *now = other,
+    });
+    taken
 }
 
 impl Task {
     fn describe(&self, name: &str, result_type: &str, now: Timestamp) -> Answer {
         let progress = self.progress.borrow();
         let (status, member, json) = match &*progress {
-            Progress::Waiting(id, _) => (
+            Progress::Waiting(call) => (
                 "working",
                 "statusMessage",
-                Value::from(format!("waiting for a person to approve {id}")).to_string(),
+                Value::from(format!("waiting for a person to approve {}", call.0.id)).to_string(),
             ),
             Progress::Running => ("working", "statusMessage", r#""running""#.to_owned()),
             Progress::Cancelled => ("cancelled", "statusMessage", r#""it was not run""#.to_owned()),

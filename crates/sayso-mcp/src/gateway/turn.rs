@@ -103,6 +103,10 @@ impl Turn {
         self.cancel.is_cancelled() || self.stateless && self.sink.is_closed()
     }
 
+    pub fn abandon(&self) {
+        self.cancel.cancel();
+    }
+
     /// Whether an answer would reach nobody.
     pub fn has_left(&self) -> bool {
         self.is_cancelled() || self.sink.is_closed() || self.session.is_gone()

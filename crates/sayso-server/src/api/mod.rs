@@ -145,7 +145,15 @@ fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     match value {
         Value::Null | Value::Object(_) => {
             serde_json::from_value(if value.is_null() { json!({}) } else { value }).map_err(|error| {
-                format!("the body is not as /openapi.json gives it: {}", clip(&error.to_string(), 200))
+                // serde quotes a value of the wrong type, which may hold a secret, and this is recorded.
+                let said = error.to_string();
+                let fault = match said.rsplit_once(", expected ") {
+                    Some((_, expected)) if said.starts_with("invalid") => {
+                        format!("a field has the wrong type, and should be {expected}")
+                    }
+                    _ => clip(&said, 200).into_owned(),
+                };
+                format!("the body is not as /openapi.json gives it: {fault}")
             })
         }
         _ => Err("the body must be a JSON object".into()),

@@ -2,7 +2,7 @@
 
 use sayso_core::{
     ActionId, Gate, Reason, State, Timestamp, Verdict,
-    ledger::{Briefing, Cause, Outcome, review::Act, status::Status},
+    ledger::{Briefing, Cause, Outcome, status::Status},
 };
 use sayso_evidence::Receipt;
 use sayso_runtime::Reply;
@@ -92,10 +92,8 @@ impl<'a> Action<'a> {
     pub fn of_status(status: &'a Status, call: Option<Briefing>, receipt: Option<Receipt>) -> Self {
         let (leaf, text) =
             (&status.decision.leaf, |field: &'a Option<String>| field.as_deref().unwrap_or_default());
-        let rejection = status.reviews.iter().rfind(|review| review.act == Act::Reject);
-        let message = match (status.state, rejection.and_then(|review| review.note.as_ref())) {
-            (State::Rejected, Some(note)) => format!("A person rejected this call. Their note: {note}"),
-            (State::Rejected, None) => "A person rejected this call.".into(),
+        let message = match (status.state, status.rejection()) {
+            (_, Some(rejection)) => rejection.message,
             (State::Approved, _) => {
                 "It is approved, and runs when the call is made again with exactly the same arguments.".into()
             }

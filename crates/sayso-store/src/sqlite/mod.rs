@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig};
 use sayso_core::ledger::{Result, StoreError};
 
 pub use self::files::{key_path, own_files, read_key};
@@ -79,6 +79,9 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = rusqlite::Connection::open_with_flags(path, flags).map_err(fault)?;
     database.busy_timeout(OPEN_PATIENCE).map_err(fault)?;
+    // Otherwise a statement with a range in it is planned again each time it is run.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(fault)?;
+    database.set_prepared_statement_cache_capacity(32);
     // On macOS a plain fsync leaves the data in the drive's cache. The size limit gives back the
     // space after one very large record.
     database.execute_batch("PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216").map_err(fault)?;

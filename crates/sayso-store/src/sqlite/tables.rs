@@ -51,18 +51,6 @@ impl Sqlite {
             .and_then(|mut statement| statement.query_row(params, read).optional())
             .map_err(fault)
     }
-
-    fn all<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        self.database
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.query_map(params, read)?.collect())
-            .map_err(fault)
-    }
 }
 
 /// A large value in `state` would be read whole by every look-up that passes it.
@@ -107,7 +95,10 @@ impl View for Sqlite {
     fn about(&self, seq: u64) -> Result<Vec<Record>> {
         let sql = "SELECT leaf, salt, payload, peak, seq FROM records WHERE seq > ?1 AND seq <= ?1 + ?2 AND near = seq - ?1
                    UNION ALL SELECT leaf, salt, payload, peak, seq FROM records WHERE far = ?1 ORDER BY seq";
-        self.all(sql, [seq as i64, NEAR], owned_record)
+        self.database
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.query_map([seq as i64, NEAR], owned_record)?.collect())
+            .map_err(fault)
     }
 
     fn get(&self, key: &str) -> Result<Option<String>> {
@@ -120,9 +111,15 @@ impl View for Sqlite {
     }
 
     fn scan(&self, prefix: &str, limit: usize) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT key, value FROM state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?";
-        let (end, limit) = (format!("{prefix}{}", char::MAX), i64::try_from(limit).unwrap_or(i64::MAX));
-        self.all(sql, params![prefix, end, limit], |row| Ok((row.get(0)?, row.get(1)?)))
+        let sql = "SELECT key, value FROM state WHERE key >= ? AND key < ? ORDER BY key";
+        // With a bound LIMIT, SQLite would plan the statement again for each value.
+        let entries = |mut statement: rusqlite::CachedStatement<'_>| {
+            let rows = statement.query_map([prefix, &format!("{prefix}{}", char::MAX)], |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })?;
+            rows.take(limit).collect()
+        };
+        self.database.prepare_cached(sql).and_then(entries).map_err(fault)
     }
 }
 

@@ -1,12 +1,12 @@
 //! `sayso explain`
 
 use sayso_core::{
-    ActionId, Applied, Gate,
-    ledger::{RecordedDecision, applied},
+    ActionId, Applied, Gate, State,
+    ledger::{RecordedDecision, applied, status},
     policy::{Denial, Judgement, Rule},
 };
 use sayso_evidence::{Leaf, Record};
-use sayso_store::audit;
+use sayso_store::{Ambient, System, audit};
 use serde_json::{Value, json};
 
 use super::log::{fields, headline, particulars};
@@ -56,13 +56,17 @@ pub fn run(project: &Project, args: &Args) -> Result {
         }
         _ => Vec::new(),
     };
+    let state = audit::snapshot(&mut *project.existing_reader()?, |tables| {
+        status::state(tables, args.id, System.now())
+    })?;
     if !project.json {
-        return tell(&decision, &deciding, &near, &later);
+        return tell(state, &decision, &deciding, &near, &later);
     }
     let describe = |rules: &[&Rule]| -> Vec<Value> {
         rules.iter().map(|rule| json!({ "id": rule.id(), "file": rule.place().file, "line": rule.place().line, "text": rule.text() })).collect()
     };
     let mut whole = serde_json::to_value(fields(&first)?)?;
+    whole["state"] = json!(state);
     whole["deciding_rules"] = describe(&deciding).into();
     whole["unmet_permits"] = describe(&near).into();
     whole["later"] = serde_json::to_value(later.iter().map(fields).collect::<Result<Vec<_>>>()?)?;
@@ -70,6 +74,7 @@ pub fn run(project: &Project, args: &Args) -> Result {
 }
 
 fn tell(
+    state: Option<State>,
     RecordedDecision { leaf, inputs }: &RecordedDecision,
     deciding: &[&Rule],
     near: &[&Rule],
@@ -89,6 +94,7 @@ fn tell(
         paint(ui::mood(&verdict).bold(), &verdict),
         paint(BOLD, &text(&leaf.tool))
     ))?;
+    rows("state", &mut state.map(State::as_str).into_iter())?;
     row("time", &leaf.time.parse().map_or(leaf.time.clone(), ui::local_time))?;
     let roles =
         if inputs.roles.is_empty() { String::new() } else { format!(", roles {}", inputs.roles.join(", ")) };

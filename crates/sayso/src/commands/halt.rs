@@ -3,7 +3,11 @@
 use sayso_core::{
     Problem,
     config::covers,
-    ledger::halts::{Halt, Scope},
+    ledger::{
+        halts::{Halt, Scope},
+        keys,
+    },
+    text::suggest,
 };
 use serde_json::json;
 
@@ -74,6 +78,15 @@ pub async fn halt(project: &Project, HaltArgs { scope, note }: HaltArgs) -> Resu
     {
         let problem = Problem::error(format!("no tool matches `{pattern}`, so nothing was halted"));
         return Err(Failure::Usage(vec![problem.suggest(pattern, applied.tools().map(|tool| tool.name()))]));
+    }
+    let keys = runtime.store().read(|tables| keys::list(tables)).await?;
+    let known = || keys.iter().map(|key| &key.name).chain(applied.config().callers.keys());
+    // Not an error: `sayso stdio --as` takes any name.
+    if let Some(caller) = scope.caller.as_ref().filter(|caller| !known().any(|name| name == *caller)) {
+        let warning = Problem::warning(format!(
+            "no key and no [callers] table names `{caller}`; check its spelling against `sayso log`"
+        ));
+        ui::problems(&[Problem { help: suggest(caller, known()), ..warning }], project.json);
     }
     show(project, &runtime.halt(Halt { scope, note }, &administrator()).await?)
 }

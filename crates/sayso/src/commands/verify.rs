@@ -109,6 +109,9 @@ pub fn run(project: &Project, args: &Args) -> Result {
     let signer = signer.filter(|signer| *signer.public() == key);
     let receipt =
         args.file.as_deref().filter(|path| path.is_file()).and_then(|path| receipt_in(&tail(path).ok()?));
+    if let Some((receipt, path)) = receipt.as_ref().zip(args.file.as_deref()) {
+        check_answer(receipt, &tail(path)?, project.json)?;
+    }
     let (file, kept) = match (receipt, &args.checkpoint) {
         // With the store at hand, a receipt is also held against the log.
         (Some(receipt), None) if signer.is_some() => (None, Some(Kept::Receipt(receipt))),
@@ -126,6 +129,31 @@ pub fn run(project: &Project, args: &Args) -> Result {
         (Ok(earlier), None) => of_store(project, &key, signer.as_ref(), earlier)?,
     };
     report(checked, project.json)
+}
+
+/// A receipt vouches for its own leaf. An answer that came with it must not say otherwise.
+fn check_answer(receipt: &Receipt, answer: &str, json: bool) -> Result {
+    let (leaf, answer): (Value, Value) =
+        (serde_json::from_str(&receipt.leaf).unwrap_or_default(), serde_json::from_str(answer)?);
+    let covered = ["id", "verdict", "gate", "reason", "rules"].into_iter().filter(|key| !leaf[key].is_null());
+    if let Some(key) = covered.clone().find(|key| answer.get(key).is_some_and(|said| *said != leaf[key])) {
+        return failed(
+            &format!("the answer's `{key}` is {}, but its receipt says {}", answer[key], leaf[key]),
+            json,
+        );
+    }
+    if !json {
+        let said: Vec<_> = ["kind", "tool"]
+            .into_iter()
+            .chain(covered)
+            .filter_map(|key| Some(format!("{key} {}", leaf.get(key)?)))
+            .collect();
+        ui::aside(&ui::paint(
+            ui::DIM,
+            &format!("The receipt is for this record alone, not for a result: {}.", said.join(", ")),
+        ));
+    }
+    Ok(())
 }
 
 fn given_key(given: &str) -> Result<PublicKey> {
@@ -203,7 +231,7 @@ fn report_receipt(receipt: &Receipt, key: &PublicKey, json: bool) -> Result {
     }
 }
 
-fn failed<T>(broken: &Broken, json: bool) -> Result<T> {
+fn failed<T>(broken: &dyn std::fmt::Display, json: bool) -> Result<T> {
     if json {
         ui::json(&json!({ "ok": false, "error": broken.to_string() }))?;
         return Err(Failure::Refused(Vec::new()));
