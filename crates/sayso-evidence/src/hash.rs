@@ -27,13 +27,16 @@ impl Hash {
     pub fn of_children(left: &Self, right: &Self) -> Self {
         Self::of(&[&[1], &left.0, &right.0])
     }
+
+    fn encode<'a>(&self, text: &'a mut [u8; 44]) -> Option<&'a str> {
+        BASE64_STANDARD.encode_slice(self.0, text).ok()?;
+        str::from_utf8(text).ok()
+    }
 }
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [0; 44];
-        BASE64_STANDARD.encode_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
-        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        f.write_str(self.encode(&mut [0; 44]).ok_or(fmt::Error)?)
     }
 }
 
@@ -53,7 +56,7 @@ impl FromStr for Hash {
 
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        self.encode(&mut [0; 44]).serialize(serializer)
     }
 }
 

@@ -49,8 +49,10 @@ impl From<StoreError> for Refused {
 }
 
 pub fn respond(status: StatusCode, value: &impl Serialize) -> Response<Body> {
-    match serde_json::to_string(value) {
-        Ok(json) => body::json(status, json),
+    // Room for an action with its receipt.
+    let mut json = Vec::with_capacity(2048);
+    match serde_json::to_writer(&mut json, value) {
+        Ok(()) => body::json(status, json),
         Err(_) => body::empty(StatusCode::INTERNAL_SERVER_ERROR),
     }
 }

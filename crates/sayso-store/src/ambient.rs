@@ -1,6 +1,7 @@
 //! The clock, the dice and the process table, behind a trait so that a simulation can hold them.
 
 use std::{
+    cell::RefCell,
     fs,
     pin::Pin,
     sync::LazyLock,
@@ -45,9 +46,19 @@ impl Ambient for System {
         reason = "no key, token or salt is safe without it, so stopping is the safe answer"
     )]
     fn random(&self) -> [u8; 16] {
-        let mut bytes = [0; 16];
-        getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
-        bytes
+        thread_local! {
+            /// A call needs three, so they are fetched many to a system call.
+            static UNUSED: RefCell<Vec<[u8; 16]>> = const { RefCell::new(Vec::new()) };
+        }
+        UNUSED.with_borrow_mut(|unused| {
+            loop {
+                if let Some(bytes) = unused.pop() {
+                    return bytes;
+                }
+                unused.resize(64, [0; 16]);
+                getrandom::fill(unused.as_flattened_mut()).expect("the operating system gives random bytes");
+            }
+        })
     }
 
     fn sleep(&self, time: Duration) -> Pin<Box<dyn Future<Output = ()> + Send>> {

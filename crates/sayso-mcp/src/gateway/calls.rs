@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Gateway, Handled, Session,
     forward::{Forward, late_outcome},
+    insistent::Insistent,
     not_found, parking, replies,
     turn::Turn,
 };
@@ -108,10 +109,8 @@ impl Gateway {
         let (mut turn, _listening) =
             Turn::detached(Session::for_one_request(caller, None), false, CancellationToken::new());
         let gateway = self.clone();
-        let call = self.tasks.spawn(async move {
-            gateway.call_and_hold(&mut turn, &proposal, &mut Object::new(), hold).await
-        });
-        call.await.map_err(|_| StoreError::Unusable("the gateway has stopped".into()))?
+        let call = async move { gateway.call_and_hold(&mut turn, &proposal, &mut Object::new(), hold).await };
+        Insistent::new(self.tasks.track_future(call)).await
     }
 
     /// One pass through the pipeline.

@@ -5,6 +5,7 @@ mod catalog;
 mod forward;
 mod greeting;
 mod holding;
+mod insistent;
 mod listener;
 mod parking;
 mod replies;

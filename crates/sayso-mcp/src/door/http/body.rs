@@ -54,8 +54,8 @@ pub fn empty(status: StatusCode) -> Response<Body> {
     response
 }
 
-pub fn json(status: StatusCode, json: String) -> Response<Body> {
-    let mut response = empty(status).map(|_| Either::Left(Full::from(json)));
+pub fn json(status: StatusCode, json: impl Into<Bytes>) -> Response<Body> {
+    let mut response = empty(status).map(|_| Either::Left(Full::new(json.into())));
     response.headers_mut().insert(header::CONTENT_TYPE, headers::JSON);
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
