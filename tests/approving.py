@@ -1,11 +1,10 @@
-"""What the tests of approvals share: the HTTP API, approvers, and a refund that needs a person."""
+"""What the tests of approvals share: approvers, and a refund that needs a person."""
 
 import json
 import time
 from datetime import datetime
 
-import httpx
-from clients import PATIENCE, grounds_of
+from clients import grounds_of
 from project import eventually, tool
 
 REFUND = {"order": "A-1", "cents": 500}
@@ -18,25 +17,6 @@ LEADS_APPROVE = (
     '@id("leads-approve") permit (principal in Role::"leads", action == Action::"approve", resource);\n'
 )
 POLICY = ASKS + LEADS_APPROVE
-
-
-class Api:
-    """One token's view of /v1."""
-
-    def __init__(self, served, token):
-        headers = {"Authorization": f"Bearer {token}"}
-        self.http = httpx.Client(
-            base_url=f"{served.url}/v1", headers=headers, timeout=PATIENCE, trust_env=False
-        )
-
-    def propose(self, tool, args, headers=None):
-        return self.http.post("/actions", json={"tool": tool, "args": args}, headers=headers)
-
-    def act(self, act, id, **body):
-        return self.http.post(f"/actions/{id}/{act}", json=body)
-
-    def action(self, id):
-        return self.http.get(f"/actions/{id}").json()
 
 
 class Approvers:

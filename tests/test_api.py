@@ -408,3 +408,12 @@ def test_schemathesis_finds_no_server_error_and_no_response_outside_the_schema(p
     assert "Tested: 10" in shown, shown
     assert len(project.json("log")) > before + 1
     project.run("verify")
+
+
+def test_arguments_sent_as_a_string_are_refused_without_being_recorded(project):
+    api = Shop(project).api()
+
+    refusal = api.propose("shop.pay", '{"order": "a", "note": "hunter2"}')
+
+    assert "wrong type" in expect(refusal, 400, reason="malformed_message")["message"]
+    assert "hunter2" not in refusal.text + project.run("log", "--json").stdout

@@ -5,7 +5,8 @@ import subprocess
 from dataclasses import dataclass
 
 import pytest
-from approving import Api, Approvers, wait_past
+from api import Api
+from approving import Approvers, wait_past
 from clients import grounds_of, ran
 from project import BINARY, Project, tool
 

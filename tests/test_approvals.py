@@ -7,7 +7,8 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
-from approving import ASKS, LEADS_APPROVE, POLICY, REFUND, Api, Shop
+from api import Api
+from approving import ASKS, LEADS_APPROVE, POLICY, REFUND, Shop
 from clients import STATELESS, grounds_of, ran, text_of
 from project import BINARY, eventually
 
@@ -97,7 +98,7 @@ def test_a_request_and_its_approval_survive_a_kill(project, shop):
     shop.approve(id)
     assert "by ana" in shop.people.run("ben", "approve", id, status=1).stderr
     assert shop.attempt(restart(client)) == "ran"
-    late = Api(project.serve(), shop.people.token("ben")).act("approve", id)
+    late = Api(project.serve(), shop.people.token("ben")).post(id, "approve")
     assert late.status_code == 409
     assert "by ana" in late.text
     assert shop.mock.effects() == [REFUND]
@@ -136,7 +137,7 @@ def test_nothing_runs_for_an_http_client_that_has_gone(project, shop):
     connection.close()
     shop.approve(id)
     assert agent.propose("pay.quote", OTHER).status_code == 200
-    assert agent.action(id)["state"] == "approved"
+    assert agent.state(id) == "approved"
     assert shop.mock.effects() == [OTHER]
     assert agent.propose("pay.refund", REFUND).json()["id"] == id
     assert shop.mock.effects() == [OTHER, REFUND]
@@ -207,7 +208,7 @@ def test_an_agent_cannot_approve_by_naming_someone_else(project, shop):
     token = project.token("--caller", "agent")
     agent = Api(project.serve(), token)
     id = agent.propose("pay.refund", REFUND).json()["id"]
-    assert agent.act("approve", id, approver="ana").status_code == 403
+    assert agent.post(id, "approve", approver="ana").status_code == 403
     assert len(refusals(project)) == 1
     project.run("approve", id, env=project.env | {"SAYSO_TOKEN": token}, status=1)
     assert "terminal" in project.run("approve", id, "--yes", status=1).stderr
@@ -464,6 +465,15 @@ def test_every_held_call_is_told_of_its_rejection_and_none_asks_anew(project, co
     assert shop.mock.effects() == []
 
 
+def test_a_rejected_held_call_does_not_run_even_if_it_would_no_longer_ask(project):
+    shop, (client,) = Shop(project, hold="20s"), hold_calls(project, 1)
+    id = shop.held()
+    shop.apply(POLICY.replace("context.approved", "context.approved || true"), hold="20s")
+    shop.people.decide("ana", "reject", id)
+    assert "rejected" in text_of(client.answer_to("held"))
+    assert shop.mock.effects() == []
+
+
 def test_of_several_held_calls_one_runs(project):
     shop, clients = Shop(project, hold="60s"), hold_calls(project, 3)
     shop.approve(shop.held())
@@ -490,6 +500,11 @@ def test_a_task_claims_its_approval_at_the_next_poll(project, shop, door):
     done = finish(client, task)
     assert (done["status"], json.loads(text_of(done))) == ("completed", REFUND)
     assert shop.mock.effects() == [REFUND]
+
+
+def test_a_call_too_large_for_a_task_is_told_to_call_again(project, shop):
+    client = project.stdio(revision=STATELESS, capabilities=TASKS)
+    shop.ask(client, REFUND | {"memo": "x" * (16 << 10)})
 
 
 def test_a_cancelled_task_claims_nothing(project, shop):
@@ -575,3 +590,13 @@ def test_a_form_is_a_round_of_input_for_a_stateless_client(project, door):
     response = client.call("refund", REFUND, requestState=needed["requestState"], inputResponses={name: YES})
     assert json.loads(text_of(response)) == REFUND
     assert shop.mock.effects() == [REFUND]
+
+
+def test_a_form_that_is_never_answered_claims_nothing_when_the_gateway_stops(project):
+    shop = Shop(project, hold="20s", tables=FORM_APPROVER)
+    client = project.stdio(revision=STATELESS, capabilities=FORMS)
+    assert client.call("refund", REFUND)["result"]["resultType"] == "input_required"
+    id = shop.approve(shop.held())
+    client.close()
+    assert shop.open() == {id: "approved"}
+    assert shop.mock.effects() == []

@@ -7,7 +7,8 @@ import time
 from collections import Counter
 
 import pytest
-from approving import POLICY, Api
+from api import Api
+from approving import POLICY
 from clients import grounds_of, ran
 from project import tool
 
@@ -58,7 +59,7 @@ repeatable = true
         # The tool takes a moment, so that the winner can die between its effect and its answer.
         args = {"order": order, "sleep": 0.03}
         asked = grounds_of(dice.choice(clients).call("refund", args))
-        assert ana.act("approve", asked["id"]).json()["state"] == "approved"
+        assert ana.post(asked["id"], "approve").json()["state"] == "approved"
         approved[order] = asked["id"]
 
         # Each gateway gets all its claims in one write, so that the four start together.

@@ -130,6 +130,13 @@ def test_a_repeatable_write_and_a_read_are_simply_run_again(project, does, statu
     assert len(shop.mock.effects()) == 6
 
 
+def test_the_agent_is_told_when_an_unknown_write_is_harmless_to_repeat(project):
+    api = Shop(project, "crash", pay="repeatable = true", http=True).api()
+
+    assert "harmless to repeat" in expect(api.pay(), 502)["message"]
+    assert "Do not repeat it" in expect(api.pay(key="k"), 502)["message"]
+
+
 # Unknown outcomes
 
 
@@ -448,15 +455,18 @@ def test_one_number_in_two_spellings_is_one_call(project):
     assert len(shop.payments()) == 1
 
 
-def test_a_late_answer_that_contradicts_a_reconciliation_is_recorded(project):
+def test_a_late_answer_overrules_a_reconciliation_and_takes_its_key_and_budget_again(project):
     shop = Shop(project, pay=IMPATIENT, config=ONE_PAYMENT)
     api = shop.api()
-    id = expect(api.pay(**shop.held()), 502)["id"]
+    id = expect(api.pay(key="k", **shop.held()), 502)["id"]
     shop.reconcile(id, "--did-not-happen")
 
     shop.release()
 
     eventually(lambda: shop.states(id) == ["unknown", "failed", "succeeded"], timeout=10)
+    expect(api.pay(key="k", **shop.held()), 200, id=id, reason="repeat")
+    expect(api.pay("another order"), 403, reason="over_budget")
+    assert len(shop.payments()) == 1
 
 
 def test_observe_mode_does_not_repeat_an_unknown_write(project):
