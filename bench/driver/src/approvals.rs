@@ -41,15 +41,14 @@ async fn ask(client: &mut Client, call: &str) -> Result<String> {
         .to_owned())
 }
 
-pub fn gates(rig: &Rig) -> Result {
-    let (echo, rules) = (rig.echo_service(false)?, policy(RULES) + ASKING);
-    let project = |config| rig.project(Some(&echo), &rules, config);
-    let projects = [project("")?, project(BUDGET)?, project(&format!("max_waiting = {STORED}"))?];
-    let [plain, budgeted, crowded] = [projects[0].serve()?, projects[1].serve()?, projects[2].serve()?];
+/// Leaves `STORED` requests open, in the name of `caller`.
+fn crowd(rig: &Rig, project: &Project, service: &Service, caller: &str) -> Result {
+    let token = project.run(&["key", "add", "--caller", caller])?.trim().to_owned();
+    let target = Target { token, ..api(service) };
     rig.tokio.block_on(async {
         let mut askers = JoinSet::new();
         for _ in 0..IN_FLIGHT {
-            let mut client = Client::connect(&api(&crowded)).await?;
+            let mut client = Client::connect(&target).await?;
             askers.spawn(async move {
                 for _ in 0..STORED / IN_FLIGHT {
                     ask(&mut client, &proposal("tool1", NOTE)).await?;
@@ -57,8 +56,19 @@ pub fn gates(rig: &Rig) -> Result {
                 Result::Ok(())
             });
         }
-        askers.join_all().await.into_iter().collect::<Result>()
-    })?;
+        askers.join_all().await.into_iter().collect()
+    })
+}
+
+pub fn gates(rig: &Rig) -> Result {
+    let (echo, rules) = (rig.echo_service(false)?, policy(RULES) + ASKING);
+    let (project, roomy) =
+        (|config| rig.project(Some(&echo), &rules, config), format!("max_waiting = {STORED}"));
+    let projects = [project("")?, project(BUDGET)?, project(&roomy)?, project(&roomy)?];
+    let [plain, budgeted, shared, crowded] = projects.each_ref().map(Project::serve);
+    let [plain, budgeted, shared, crowded] = [plain?, budgeted?, shared?, crowded?];
+    crowd(rig, &projects[2], &shared, "another")?;
+    crowd(rig, &projects[3], &crowded, "bench")?;
     let contenders = [
         Contender { name: "MCP, 2025-11-25", service: &plain, style: Style::Session, echo: &echo },
         Contender {
@@ -69,7 +79,13 @@ pub fn gates(rig: &Rig) -> Result {
         },
         Contender { name: "MCP, all on one budget", service: &budgeted, style: Style::Session, echo: &echo },
         Contender {
-            name: "MCP, with 100,000 of the caller's approvals open",
+            name: "MCP, with 100,000 approvals stored, another caller's",
+            service: &shared,
+            style: Style::Session,
+            echo: &echo,
+        },
+        Contender {
+            name: "MCP, with 100,000 of the caller's own approvals open",
             service: &crowded,
             style: Style::Session,
             echo: &echo,
