@@ -14,6 +14,7 @@ const MAX_ROUNDS: usize = 64;
 /// A permit that is this old may have been given up for unknown, as after the process was paused.
 const STALE_PERMIT: Span = Span::seconds(12);
 
+#[expect(clippy::large_enum_variant, reason = "returned once and never stored")]
 enum Round {
     Done(Box<Reply>),
     Cleared(Box<Reply>, Permit, Unreported),

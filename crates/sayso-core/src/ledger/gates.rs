@@ -13,6 +13,9 @@ use crate::{
     ActionId, Call, Decision, Gate, Reason, Refusal, Ruling, State, Timestamp, Verdict, config::Mode,
 };
 
+/// By budget, as the decision records it.
+type Usage = BTreeMap<String, [Decimal; 2]>;
+
 /// What is to become of a decision. Nothing that needs its id has been written yet.
 pub(super) struct Plan {
     pub step: Step,
@@ -21,9 +24,10 @@ pub(super) struct Plan {
     pub approval: Option<Reason>,
     /// Whether `ruling` would have stopped the call, had its server not only been observed.
     pub observed: bool,
-    pub budgets: BTreeMap<String, [Decimal; 2]>,
+    pub budgets: Usage,
 }
 
+#[expect(clippy::large_enum_variant, reason = "returned once and never stored")]
 pub(super) enum Step {
     /// With the id of the request that was rejected, if that is why.
     Deny(Option<ActionId>),
@@ -166,7 +170,7 @@ fn by_key(ledger: &mut dyn Ledger, call: &Call, by_policy: &Ruling) -> Result<Op
 }
 
 /// For the record, each budget's charge and what was used before it; and the rulings of those that it exceeds.
-fn by_budgets(ledger: &mut dyn Ledger, call: &Call) -> Result<(BTreeMap<String, [Decimal; 2]>, Vec<Ruling>)> {
+fn by_budgets(ledger: &mut dyn Ledger, call: &Call) -> Result<(Usage, Vec<Ruling>)> {
     let (mut usage, mut over) = (BTreeMap::new(), Vec::from_iter(call.charges.as_ref().err().cloned()));
     for charge in call.charges.iter().flatten() {
         let (used, ruling) = budgets::check(ledger, call, charge)?;

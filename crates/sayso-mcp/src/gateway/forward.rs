@@ -306,6 +306,7 @@ impl<'a> Forward<'a> {
 }
 
 /// The outcome, if the event ends its request.
+#[expect(clippy::result_large_err, reason = "it hands the event back")]
 fn ending(event: Event) -> Result<Outcome, Event> {
     Ok(match event {
         Event::Result(result) => match wire::result::classify(result.get()) {

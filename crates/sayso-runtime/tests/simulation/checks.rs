@@ -172,10 +172,11 @@ fn repeats(log: &[Entry]) -> Checked {
                 "{id} started while {twin:?} was open"
             );
             open.insert(id, (call, State::Running));
-        } else if matches!(entry.leaf.kind.as_str(), "outcome" | "reconcile") && entry.leaf.state.is_some() {
-            if let Some((call, _)) = open.remove(&id).filter(|_| entry.is(|leaf| &leaf.state, "unknown")) {
-                open.insert(id, (call, State::Unknown));
-            }
+        } else if matches!(entry.leaf.kind.as_str(), "outcome" | "reconcile")
+            && entry.leaf.state.is_some()
+            && let Some((call, _)) = open.remove(&id).filter(|_| entry.is(|leaf| &leaf.state, "unknown"))
+        {
+            open.insert(id, (call, State::Unknown));
         }
     }
     ensure!(
