@@ -1,9 +1,11 @@
 """`sayso serve`: who gets in, and what a session or a header can and cannot do."""
 
 import contextlib
+import http.client
 import json
 import signal
 import socket
+import time
 from urllib.parse import urlsplit
 
 import httpx
@@ -300,3 +302,25 @@ def test_sigterm_lets_calls_finish_and_takes_no_more(project, mock):
     assert len(mock.effects()) == 1
     assert [record["state"] for record in project.log("outcome")] == ["succeeded"]
     project.run("verify")
+
+
+@pytest.mark.parametrize("path", ["/v1/actions", "/v1/actions/act_0000000/approve", "/mcp", "/nowhere"])
+def test_a_refusal_made_before_the_body_arrives_leaves_the_connection_usable_or_says_so(project, mock, path):
+    address, token = urlsplit(project.serve().url), project.token("--viewer", "eve")
+    connection = http.client.HTTPConnection(address.hostname, address.port, timeout=PATIENCE)
+
+    def refused(body):
+        connection.putrequest("POST", path)
+        connection.putheader("Authorization", f"Bearer {token}")
+        connection.putheader("Content-Length", "2")
+        connection.endheaders()
+        time.sleep(0.1)
+        connection.send(body)
+        response = connection.getresponse()
+        assert response.status in (403, 404)
+        assert response.read()
+        return response
+
+    for _ in range(3):
+        refused(b"{}")
+    assert refused(b"{").will_close

@@ -8,7 +8,7 @@ use sayso_mcp::{
     Gateway, Health,
     door::http::{
         Endpoint,
-        body::{self, Body},
+        body::{self, Body, Upload},
     },
 };
 use serde_json::json;
@@ -31,10 +31,15 @@ impl Routes {
     }
 
     pub async fn handle(&self, request: Request<Incoming>) -> Response<Body> {
-        self.route(request).await.unwrap_or_else(Refused::into_response)
+        let (head, body) = request.into_parts();
+        let mut upload = Upload::new(body);
+        let mut response =
+            self.route(Request::from_parts(head, &mut upload)).await.unwrap_or_else(Refused::into_response);
+        upload.finish(&mut response).await;
+        response
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Body>, Refused> {
+    async fn route(&self, request: Request<&mut Upload>) -> Result<Response<Body>, Refused> {
         if access::is_foreign(request.headers(), &self.origins) {
             return Err(Refused::forbidden("this origin is not allowed; `sayso serve --origin` adds one"));
         }
@@ -53,7 +58,7 @@ impl Routes {
 
     async fn mcp(
         &self,
-        request: Request<Incoming>,
+        request: Request<&mut Upload>,
         only: Option<Arc<str>>,
     ) -> Result<Response<Body>, Refused> {
         let runtime = self.gateway.runtime();

@@ -54,9 +54,9 @@ struct Proposed {
         (status = "4XX", description = "A bad request or token", body = ActionOrError),
     ),
 )]
-pub(super) async fn propose(mut call: Call<'_>) -> Handled {
+pub(super) async fn propose(call: Call<'_>) -> Handled {
     let (caller, hold) = (call.bearer.caller(&call.head.headers)?, call.wait()?);
-    let proposal = match call.json().await {
+    let proposal = match call.upload.json().await {
         Ok(body) => proposal(&call, body)
             .map_err(|why| (StatusCode::BAD_REQUEST, Refusal::new(Reason::MalformedMessage, why))),
         Err(error) => {

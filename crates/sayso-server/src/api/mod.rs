@@ -11,11 +11,10 @@ use std::{
 };
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
-use hyper::body::Incoming;
 use sayso_core::{ActionId, json::JsonError, text::clip};
 use sayso_mcp::{
     Gateway,
-    door::http::body::{self, Body},
+    door::http::body::{self, Body, Upload},
 };
 use sayso_runtime::Runtime;
 use serde::de::DeserializeOwned;
@@ -60,10 +59,10 @@ struct Call<'a> {
     gateway: &'a Arc<Gateway>,
     bearer: Bearer,
     head: Parts,
-    upload: Option<Incoming>,
+    upload: &'a mut Upload,
 }
 
-pub async fn handle(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Handled {
+pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Handled {
     let ((head, upload), runtime) = (request.into_parts(), gateway.runtime());
     let (mut bearer, uri) = (Bearer::of(runtime, &head.headers).await?, head.uri.clone());
     let steps: Vec<&str> = uri.path().trim_matches('/').splitn(5, '/').skip(1).collect();
@@ -86,7 +85,7 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<Incoming>) -> Handl
     if steps != ["actions"] {
         bearer = bearer.live(runtime).await?;
     }
-    let call = Call { gateway, bearer, head, upload: Some(upload) };
+    let call = Call { gateway, bearer, head, upload };
     match steps[..] {
         ["actions"] => actions::propose(call).await,
         _ => Box::pin(handle_other(call, &steps)).await,
@@ -114,16 +113,10 @@ impl Call<'_> {
         self.gateway.runtime()
     }
 
-    async fn json(&mut self) -> Result<Value, JsonError> {
-        match self.upload.take() {
-            Some(upload) => body::read_json(upload).await,
-            None => Ok(Value::Null),
-        }
-    }
-
     /// The body, of which none is the same as `{}`.
     async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refused> {
-        let value = self.json().await.map_err(|error| Refused::new(status_of(&error), error.to_string()))?;
+        let value =
+            self.upload.json().await.map_err(|error| Refused::new(status_of(&error), error.to_string()))?;
         shaped(value).map_err(Refused::bad_request)
     }
 

@@ -22,29 +22,55 @@ use crate::{
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// None if it does not arrive whole and in time. An oversized one is read and not kept, so that the
-/// client gets its refusal rather than a broken connection.
-pub(crate) async fn read_frame(mut upload: Incoming) -> Option<Frame> {
-    let announced_fits = upload.size_hint().lower() <= json::MAX_BYTES as u64;
-    let mut whole = if announced_fits { Bounded::new(json::MAX_BYTES) } else { Bounded::oversized() };
-    let read = async {
-        while let Some(piece) = upload.frame().await {
-            whole.push(piece.ok()?.data_ref().map_or(&[], |data| data));
-        }
-        Some(whole.take())
-    };
-    timeout(UPLOAD_TIMEOUT, read).await.ok().flatten()
-}
+/// A request's body, until it has been read to its end.
+pub struct Upload(Option<Incoming>);
 
-/// The same, parsed strictly. An empty body is null.
-pub async fn read_json(upload: Incoming) -> Result<Value, JsonError> {
-    match read_frame(upload).await {
-        Some(Frame::Whole(bytes)) if bytes.trim_ascii().is_empty() => Ok(Value::Null),
-        Some(Frame::Whole(bytes)) => json::parse(&bytes),
-        Some(Frame::Oversized(_)) => Err(JsonError::TooLarge),
-        None => Err(JsonError::Refused("it did not arrive whole".into())),
+impl Upload {
+    pub fn new(body: Incoming) -> Self {
+        Self(Some(body).filter(|body| !body.is_end_stream()))
+    }
+
+    /// None if it does not arrive whole and in time. An oversized one is read and not kept, so that the
+    /// client gets its refusal rather than a broken connection.
+    pub(crate) async fn frame(&mut self) -> Option<Frame> {
+        let announced_fits =
+            self.0.as_ref().is_none_or(|body| body.size_hint().lower() <= json::MAX_BYTES as u64);
+        let mut whole = if announced_fits { Bounded::new(json::MAX_BYTES) } else { Bounded::oversized() };
+        self.read(UPLOAD_TIMEOUT, |piece| whole.push(piece)).await.map(|()| whole.take())
+    }
+
+    /// The same, parsed strictly. An empty body is null.
+    pub async fn json(&mut self) -> Result<Value, JsonError> {
+        match self.frame().await {
+            Some(Frame::Whole(bytes)) if bytes.trim_ascii().is_empty() => Ok(Value::Null),
+            Some(Frame::Whole(bytes)) => json::parse(&bytes),
+            Some(Frame::Oversized(_)) => Err(JsonError::TooLarge),
+            None => Err(JsonError::Refused("it did not arrive whole".into())),
+        }
+    }
+
+    /// With a body left unread, hyper closes the connection and does not say so. The client's next
+    /// request, which may be a write, would then be lost on it. So the rest is read, or the client is told.
+    pub async fn finish(mut self, response: &mut Response<Body>) {
+        if self.0.is_some() && self.read(DISCARD_TIMEOUT, |_| ()).await.is_none() {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
+
+    async fn read(&mut self, patience: Duration, mut take: impl FnMut(&[u8])) -> Option<()> {
+        let Some(body) = &mut self.0 else { return Some(()) };
+        let read = async {
+            while let Some(piece) = body.frame().await {
+                take(piece.ok()?.data_ref().map_or(&[], |data| data));
+            }
+            Some(())
+        };
+        timeout(patience, read).await.ok()??;
+        self.0 = None;
+        Some(())
     }
 }
 

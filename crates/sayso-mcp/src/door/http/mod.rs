@@ -8,12 +8,14 @@ mod sessions;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
-use hyper::body::Incoming as Upload;
 use sayso_core::{Caller, Reason};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use self::{body::Body, sessions::Sessions};
+use self::{
+    body::{Body, Upload},
+    sessions::Sessions,
+};
 use crate::{
     Gateway,
     gateway::{MAX_UNREAD, Out, Session},
@@ -33,7 +35,7 @@ impl Endpoint {
     /// `only` is the one server to expose, if not all.
     pub async fn handle(
         &self,
-        request: Request<Upload>,
+        request: Request<&mut Upload>,
         caller: Caller,
         only: Option<Arc<str>>,
     ) -> Response<Body> {
@@ -89,12 +91,12 @@ impl Endpoint {
     async fn post(
         &self,
         head: &HeaderMap,
-        upload: Upload,
+        upload: &mut Upload,
         session: Option<Arc<Session>>,
         caller: Caller,
         only: Option<Arc<str>>,
     ) -> Response<Body> {
-        let Some(frame) = body::read_frame(upload).await else {
+        let Some(frame) = upload.frame().await else {
             return refusal(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive whole");
         };
         let message = match Incoming::parse(frame) {
