@@ -101,7 +101,7 @@ def test_a_proposal_that_cannot_be_admitted_is_recorded(project, shop):
     expect(api.propose("shop.nothing", {}), 403, reason="unknown_tool")
     expect(api.pay(order=7), 403, reason="invalid_arguments")
     claim = {"fact": "order.total", "op": ">", "value": 1}
-    expect(api.propose("shop.pay", {"order": "a"}, expect=[claim]), 403, reason="claim_without_fact")
+    expect(api.propose("shop.pay", {"order": "a"}, expect=[claim]), 403, reason="claim_unchecked")
 
     assert [record["verdict"] for record in project.log()] == ["deny"] * (len(bodies) + 4)
     assert shop.mock.effects() == []

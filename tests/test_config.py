@@ -315,7 +315,7 @@ def test_policy_tests_are_decided_as_calls_are_and_run_nothing(project, mock):
         ('name = "no status"\ntool = "mock.status"\nexpect = "deny" # <--', 1, "`no status` failed"),
         ('tool = "mock.status"\nrule = "large"\nexpect = "allow" # <--', 1, "expected allow by `large`"),
         # A typo is denied too, and must not pass for the denial that the test is about.
-        ('tool = "mock.refnd"\nexpect = "deny" # <--', 1, "never reached the policy"),
+        ('tool = "mock.refnd"\nexpect = "deny" # <--', 1, "not decided by the policy"),
         ('tool = "mock.refund"\nargs = { amont = 1 }\nexpect = "deny" # <--', 1, "did you mean `amount`?"),
         ('tool = "mock.status"\nexpect = "alow" # <--', 2, "did you mean `allow`?"),
         ('tool = "mock.status"\nexpect = "allow"\nrules = "ops" # <--', 2, "did you mean `rule`?"),

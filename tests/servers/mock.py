@@ -13,6 +13,7 @@ Usage: mock.py SPEC [--port N]. The spec is a JSON file, read again for every me
     indent        pretty-prints its answers
     content_type  over HTTP; with application/json it answers without a stream
     certificate   a PEM file with a certificate and its key, to serve HTTPS with
+    says          for the behaviour `say`, by tool and then by the argument `id` (or "*"): what to answer
 
 A call with the argument `until` does nothing until a file of that name exists.
 
@@ -20,6 +21,7 @@ Each message is appended to SPEC with the suffix .journal before anything is don
 where tests count effects.
 """
 
+import collections
 import itertools
 import json
 import os
@@ -36,6 +38,7 @@ SPEC = Path(sys.argv[1])
 JOURNAL = os.open(SPEC.with_suffix(".journal"), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 ASKED = {}
 IDS = itertools.count()
+SAID, TAKEN = collections.Counter(), []
 STATELESS = "2026-07-28"
 
 
@@ -100,6 +103,30 @@ class Call:
         ASKED[name] = queue.Queue()
         self.emit(id=name, method=self.args["method"], params=self.args.get("params", {}))
         return text(json.dumps(ASKED[name].get()))
+
+    def say(self):
+        """An answer has a `result` or an `error`, and may `sleep` or send `before`. A list takes turns."""
+        name, id = self.params["name"], str(self.args.get("id"))
+        answers = setting("says")[name]
+        answer = answers.get(id, answers.get("*", {"result": text(f"there is no {id}", isError=True)}))
+        if isinstance(answer, list):
+            answer = answer[min(SAID[name, id], len(answer) - 1)]
+            SAID[name, id] += 1
+        for message in answer.get("before", []):
+            token = {"progressToken": self.params.get("_meta", {}).get("progressToken")}
+            self.emit(method=message["method"], params=message["params"] | token)
+        time.sleep(answer.get("sleep", 0))
+        if "error" in answer:
+            self.emit(id=self.id, error=answer["error"])
+        return answer.get("result")
+
+    def stock(self):
+        return text(json.dumps({"shelf": "one", "left": setting("stock") - len(TAKEN)}))
+
+    def take(self):
+        time.sleep(0.01)
+        TAKEN.append(self.args)
+        return text("taken")
 
     def environment(self):
         return text(json.dumps({"env": dict(os.environ), "pid": os.getpid(), "cwd": str(Path.cwd())}))

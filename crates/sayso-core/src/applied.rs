@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Caller, Problem, Problems, SourceFile,
-    config::{Config, Mode},
+    config::{Config, Mask, Mode, ToolConfig},
+    membrane::Masks,
     policy::{self, Policy, Subject},
     tool::{self, Definitions, Tool},
 };
@@ -32,6 +33,8 @@ pub struct Applied {
     bundle: Bundle,
     policy: Policy,
     tools: IndexMap<String, Arc<Tool>>,
+    /// By server, the patterns of all its tools. Empty if nothing at all is masked.
+    membrane: HashMap<String, Masks>,
     /// By the names that MCP clients see: alone, then beside other servers.
     exposed: HashMap<Option<String>, HashMap<String, Option<Arc<Tool>>>>,
 }
@@ -40,10 +43,18 @@ impl Applied {
     /// Version 0 is a bundle that is not in force, such as one being checked.
     pub fn new(version: u64, bundle: Bundle) -> Result<Self, Problems> {
         let policy = Policy::parse(&bundle.policy)?;
-        let reached = bundle.config.servers.keys().filter_map(|name| bundle.servers.get_key_value(name));
-        let tools = reached.flat_map(|(name, definition)| Tool::all_of(&bundle.config, name, definition));
-        let tools = tools.map(|tool| (tool.name().to_owned(), Arc::new(tool))).collect();
-        let mut applied = Self { version, bundle, policy, tools, exposed: HashMap::new() };
+        let tools =
+            bundle.config.servers.keys().flat_map(|name| Tool::all_of(&bundle.config, name, &bundle.servers));
+        let tools: IndexMap<_, _> =
+            tools.map(|tool| (tool.name().to_owned(), Arc::new(policy.type_facts(tool)))).collect();
+        let of_server = |server: &String| {
+            let own = tools.values().filter(|tool| tool.server() == server);
+            let names: Vec<_> = own.flat_map(|tool| tool.config().mask_patterns.clone()).collect();
+            (server.clone(), Masks::new(&Mask::new(), &names, &bundle.config.patterns))
+        };
+        let has_membrane = bundle.config.tools.values().any(ToolConfig::masks_anything);
+        let membrane = bundle.config.servers.keys().filter(|_| has_membrane).map(of_server).collect();
+        let mut applied = Self { version, bundle, policy, tools, membrane, exposed: HashMap::new() };
         for tool in applied.tools.values().filter(|tool| !tool.is_built_in() && !tool.is_hosted()) {
             for only in [None, Some(tool.server())] {
                 let name = applied.exposed_name(only, tool.server(), tool.own_name());
@@ -58,8 +69,12 @@ impl Applied {
     /// Everything that must be right before it is put in force. `config` is that file, if at hand.
     pub fn problems(&self, config: Option<&SourceFile>) -> Vec<Problem> {
         let mut problems = tool::config_problems(self, config);
-        problems.extend(policy::validate::problems(self));
+        problems.extend(self.policy_problems());
         problems
+    }
+
+    pub fn policy_problems(&self) -> Vec<Problem> {
+        policy::validate::problems(self)
     }
 
     pub fn with_version(self, version: u64) -> Self {
@@ -84,6 +99,16 @@ impl Applied {
 
     pub fn tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
         self.tools.values()
+    }
+
+    /// Whether anything is masked. If so, every message to a caller is searched for its run's values.
+    pub fn has_membrane(&self) -> bool {
+        !self.membrane.is_empty()
+    }
+
+    /// For a server's messages that are not a tool's result. None if nothing at all is masked.
+    pub fn masks_of(&self, server: &str) -> Option<&Masks> {
+        self.membrane.get(server).or(self.membrane.values().next())
     }
 
     /// By `server.tool`.

@@ -8,8 +8,9 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     Caller, Proposal, Reason, Refusal, Ruling, Timestamp,
     decide::raw,
+    json::Object,
     policy::{Request, Subject},
-    tool::{Admitted, Charge, Site, Tool, fingerprint},
+    tool::{Admitted, Charge, Site, Tool, Values, fingerprint},
 };
 
 /// Nothing can change it, so what is checked is what is shown, recorded and run.
@@ -29,14 +30,16 @@ pub struct Call {
 }
 
 impl Call {
+    /// `args` are the real values. `proposal` gives only the key, and the method that stands in for the tool.
     pub(crate) fn admit(
         tool: &Arc<Tool>,
         caller: &Caller,
+        args: Object,
         proposal: &Proposal,
         site: Site<'_>,
     ) -> Result<Self, Refusal> {
         let Admitted { args, resources, environment, key } =
-            tool.admit(proposal.args.clone(), &caller.name, proposal.key.as_deref(), site)?;
+            tool.admit(args, &caller.name, proposal.key.as_deref(), site)?;
         Ok(Self {
             args_json: raw(&args)
                 .ok_or_else(|| Refusal::new(Reason::InvalidArguments, "the arguments are not JSON"))?,
@@ -76,6 +79,10 @@ impl Call {
         &self.environment
     }
 
+    pub fn fingerprint(&self) -> Hash {
+        self.fingerprint
+    }
+
     /// Whether it has an idempotency key, sent or derived.
     pub fn is_keyed(&self) -> bool {
         self.key.is_some()
@@ -85,8 +92,24 @@ impl Call {
         self.via
     }
 
-    pub(crate) fn request<'a>(&'a self, subject: Subject<'a>, now: Timestamp) -> Request<'a> {
-        Request { subject, resources: &self.resources, args: &self.args, environment: &self.environment, now }
+    pub(crate) fn request<'a>(
+        &'a self,
+        subject: Subject<'a>,
+        facts: Option<&'a Value>,
+        now: Timestamp,
+    ) -> Request<'a> {
+        Request {
+            subject,
+            resources: &self.resources,
+            args: &self.args,
+            facts,
+            environment: &self.environment,
+            now,
+        }
+    }
+
+    pub(crate) fn values<'a>(&'a self, facts: &'a Value) -> Values<'a> {
+        Values { tool: &self.tool, args: &self.args, facts }
     }
 
     /// All that an approval covers: caller, source, run, tool, arguments, environment and resources.

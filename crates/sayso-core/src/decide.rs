@@ -1,72 +1,19 @@
 //! The first half of a decision: admission and policy. It is pure, and runs outside the writer.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Applied, Call, Caller, Reason, Refusal, Ruling, Timestamp, World,
+    Applied, Call, Caller, Proposal, Reason, Refusal, Ruling, Template, Timestamp, ToolRef, World,
+    config::ToolConfig,
+    facts::{self, Claim, Findings, Lack},
     json::Object,
+    ledger::locks::Seen,
+    membrane::Vault,
     text::{clip, suggest},
-    tool::{Site, Tool},
+    tool::{MAX_RESOURCES, Site, Tool, Values},
 };
-
-/// What an agent asks for. All of it is untrusted.
-#[derive(Clone, Debug)]
-pub struct Proposal {
-    pub tool: ToolRef,
-    pub args: Object,
-    /// The MCP method, where it only stands in for the tool: subscribing to a resource is judged as
-    /// reading it.
-    pub via: Option<&'static str>,
-    /// The agent's own words. They are recorded and shown to people, and no rule reads them.
-    pub justification: Option<String>,
-    /// Claims about the world, for the call to run only if they hold.
-    pub expect: Vec<Value>,
-    /// An idempotency key.
-    pub key: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum ToolRef {
-    /// `server.tool`
-    Named(String),
-    /// As an MCP client sees it, on a door that exposes `only` one server, or all.
-    Exposed { only: Option<Arc<str>>, name: String },
-}
-
-impl Proposal {
-    pub fn new(tool: &str, args: Object) -> Self {
-        Self::of(ToolRef::Named(tool.to_owned()), args)
-    }
-
-    pub fn of(tool: ToolRef, args: Object) -> Self {
-        Self { tool, args, via: None, justification: None, expect: Vec::new(), key: None }
-    }
-}
-
-impl ToolRef {
-    pub fn find<'a>(&self, applied: &'a Applied) -> Option<&'a Arc<Tool>> {
-        match self {
-            Self::Named(name) => applied.tool(name),
-            Self::Exposed { only, name } => applied.exposed_tool(only.as_deref(), name),
-        }
-    }
-
-    /// The `server.tool` that it would be.
-    pub fn full_name(&self, applied: &Applied) -> String {
-        match self {
-            Self::Named(name) => name.clone(),
-            Self::Exposed { only, name } => {
-                match (applied.sole_server(only.as_deref()), name.split_once("__")) {
-                    (Some(server), _) => format!("{server}.{name}"),
-                    (None, Some((server, tool))) => format!("{server}.{tool}"),
-                    (None, None) => name.clone(),
-                }
-            }
-        }
-    }
-}
 
 /// How a tool's server now stands to what was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,8 +25,17 @@ pub enum Offer {
     Gone,
 }
 
-/// What policy says of one proposal. Only [`decide`] and [`Decision::refuse`] make one, and it
-/// counts for nothing until it is [committed](crate::ledger::commit).
+/// A proposal that has become one checked call. Only [`admit`] makes one.
+pub struct Admission {
+    pub(crate) applied: Arc<Applied>,
+    pub(crate) caller: Caller,
+    call: Box<Call>,
+    justification: Option<String>,
+    claims: Vec<Claim>,
+}
+
+/// What policy says of one proposal. Only this module makes one, and it counts for nothing until it
+/// is [committed](crate::ledger::commit).
 pub struct Decision {
     pub(crate) applied: Arc<Applied>,
     pub(crate) caller: Caller,
@@ -88,8 +44,12 @@ pub struct Decision {
     /// The arguments as evidence may hold them, where that is not the call's own text.
     pub(crate) recorded_args: Option<Box<RawValue>>,
     pub(crate) justification: Option<String>,
-    pub(crate) expect: Vec<Value>,
+    pub(crate) claims: Vec<Claim>,
+    pub(crate) findings: Findings,
+    pub(crate) locks: Option<Seen>,
     pub(crate) ruling: Ruling,
+    /// Whether `ruling` only stands in, since the facts were not fetched.
+    pub(crate) is_premature: bool,
 }
 
 pub(crate) enum Matter {
@@ -98,49 +58,119 @@ pub(crate) enum Matter {
     Refused(Option<String>),
 }
 
-pub fn decide(
+/// What stands behind the handles in a proposal.
+#[derive(Clone, Copy)]
+pub enum Handles<'a> {
+    /// Its run's values. With none, nothing is a handle.
+    Of(Option<&'a Vault>),
+    /// It has real values in their place, as in a policy's test.
+    AlreadyReal,
+}
+
+/// The call, or else the decision that refuses it.
+pub fn admit(
     applied: &Arc<Applied>,
     caller: &Caller,
     proposal: &Proposal,
-    offer: Offer,
+    (offer, handles): (Offer, Handles<'_>),
     world: &dyn World,
     now: Timestamp,
-) -> Decision {
-    let decision = match admit(applied, caller, proposal, offer, world) {
-        Ok(call) => {
-            let request = call.request(applied.subject(caller, call.tool()), now);
-            let ruling = Ruling::of_judgement(applied.policy().judge(&request), &request);
-            let recorded_args = call.tool().redact(call.args()).as_ref().and_then(raw);
-            Decision {
-                recorded_args,
-                ..Decision::new(applied, caller, Matter::Admitted(call.into()), ruling, now)
-            }
-        }
-        Err(refusal) => {
-            let found = proposal.tool.find(applied);
-            let name = found.map_or_else(|| proposal.tool.full_name(applied), |tool| tool.name().to_owned());
-            let recorded_args = raw(&refused_args(applied, &name, &proposal.args));
-            Decision { recorded_args, ..Decision::refuse(applied, caller, Some(&name), refusal, now) }
-        }
-    };
-    Decision { justification: proposal.justification.clone(), expect: proposal.expect.clone(), ..decision }
+) -> Result<Admission, Box<Decision>> {
+    let admitted = tool_for(applied, caller, proposal, offer).and_then(|tool| {
+        let invalid = |message| Refusal::new(Reason::InvalidArguments, message);
+        let mut args = proposal.args.clone();
+        let mut added = tool.take_added(&mut args).map_err(invalid)?;
+        added.expect.extend(proposal.expect.iter().cloned());
+        let vault = match handles {
+            Handles::Of(vault) => tool.unmask(&mut args, vault).map(|()| vault)?,
+            Handles::AlreadyReal => None,
+        };
+        Ok(Admission {
+            call: Call::admit(tool, caller, args, proposal, Site { world, root: &applied.bundle().root })?
+                .into(),
+            claims: Claim::parse_all(&added.expect, vault).map_err(invalid)?,
+            justification: added.justification.or_else(|| proposal.justification.clone()),
+            applied: applied.clone(),
+            caller: caller.clone(),
+        })
+    });
+    admitted.map_err(|refusal| {
+        let found = proposal.tool.find(applied);
+        let name = found.map_or_else(|| proposal.tool.full_name(applied), |tool| tool.name().to_owned());
+        Box::new(Decision {
+            recorded_args: raw(&refused_args(applied, &name, &proposal.args)),
+            justification: proposal.justification.clone(),
+            ..Decision::refuse(applied, caller, Some(&name), refusal, now)
+        })
+    })
 }
 
-impl Decision {
-    fn new(applied: &Arc<Applied>, caller: &Caller, matter: Matter, ruling: Ruling, now: Timestamp) -> Self {
-        let (applied, caller) = (applied.clone(), caller.clone());
-        Self {
+impl Admission {
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    pub fn version(&self) -> u64 {
+        self.applied.version()
+    }
+
+    /// Whether there are facts to fetch or locks to wait for, and some facts could get it past policy.
+    pub fn needs_state(&self, now: Timestamp) -> bool {
+        let tool = self.call.tool();
+        (tool.has_locks() || !tool.facts().is_empty()) && self.rule(None, now).is_none()
+    }
+
+    /// Whether its locks can be named only once its facts are in.
+    pub fn locks_need_facts(&self) -> bool {
+        let tool = self.call.tool();
+        tool.locks().iter().flat_map(Template::holes).any(|path| Values::fact_path(tool, path).is_some())
+    }
+
+    /// In order, each once.
+    pub fn lock_names(&self, findings: &Findings, world: &dyn World) -> Result<Vec<String>, Lack> {
+        let (values, mut names) =
+            (self.call.values(findings.facts.as_ref().unwrap_or(&Value::Null)), BTreeSet::new());
+        for template in self.call.tool().locks() {
+            let rendered = template.render(world, MAX_RESOURCES, |path| values.texts_at(path));
+            names.extend(rendered.map_err(|why| Lack::of_lock(Reason::StateUnavailable, why))?);
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    /// Notes which of its claims are about masked values.
+    pub fn note_masking(&mut self, findings: &Findings, vault: &mut Vault) {
+        let (Some(facts), masks) = (&findings.facts, self.call.tool().masks()) else { return };
+        self.claims.iter_mut().for_each(|claim| claim.note_masking(facts, masks, vault));
+    }
+
+    /// `locks` are its locks as they were before `findings` were fetched.
+    pub fn decide(self, findings: Findings, locks: Option<Seen>, now: Timestamp) -> Decision {
+        let facts = findings.facts.as_ref().or(self.call.tool().facts().is_empty().then_some(&Value::Null));
+        let ruling = findings.lack.as_ref().map(Lack::ruling).or_else(|| self.rule(facts, now));
+        let Self { applied, caller, call, justification, claims } = self;
+        Decision {
+            recorded_args: call.tool().redact(call.args()).as_ref().and_then(raw),
+            is_premature: ruling.is_none(),
+            ruling: ruling
+                .unwrap_or_else(|| Ruling::deny(Reason::StateUnavailable, "its facts were not fetched.")),
+            matter: Matter::Admitted(call),
             applied,
             caller,
             now,
-            matter,
-            recorded_args: None,
-            justification: None,
-            expect: Vec::new(),
-            ruling,
+            justification,
+            claims,
+            findings,
+            locks,
         }
     }
 
+    fn rule(&self, facts: Option<&Value>, now: Timestamp) -> Option<Ruling> {
+        let request = self.call.request(self.applied.subject(&self.caller, self.call.tool()), facts, now);
+        facts::rule(self.applied.policy(), &request, &self.claims)
+    }
+}
+
+impl Decision {
     /// The decision on a message that never became a proposal.
     pub fn refuse(
         applied: &Arc<Applied>,
@@ -149,8 +179,19 @@ impl Decision {
         refusal: Refusal,
         now: Timestamp,
     ) -> Self {
-        let matter = Matter::Refused(named.map(|name| clip(name, 200).into_owned()));
-        Self::new(applied, caller, matter, Ruling::of_refusal(refusal), now)
+        Self {
+            applied: applied.clone(),
+            caller: caller.clone(),
+            now,
+            matter: Matter::Refused(named.map(|name| clip(name, 200).into_owned())),
+            recorded_args: None,
+            justification: None,
+            claims: Vec::new(),
+            findings: Findings::default(),
+            locks: None,
+            ruling: Ruling::of_refusal(refusal),
+            is_premature: false,
+        }
     }
 
     pub fn caller(&self) -> &Caller {
@@ -170,21 +211,18 @@ impl Decision {
     }
 }
 
-fn admit(
-    applied: &Applied,
+fn tool_for<'a>(
+    applied: &'a Applied,
     caller: &Caller,
     proposal: &Proposal,
     offer: Offer,
-    world: &dyn World,
-) -> Result<Call, Refusal> {
+) -> Result<&'a Arc<Tool>, Refusal> {
     match (proposal.tool.find(applied), offer) {
         (Some(tool), _) if tool.is_hosted() && !caller.is_host => Err(Refusal::new(
             Reason::UnknownTool,
             "this tool runs in a host program, and needs a key made with `--host`",
         )),
-        (Some(tool), Offer::AsApplied) => {
-            Call::admit(tool, caller, proposal, Site { world, root: &applied.bundle().root })
-        }
+        (Some(tool), Offer::AsApplied) => Ok(tool),
         (_, Offer::Unapplied) => {
             let message =
                 "this tool is new or has changed, and is withheld until the user runs `sayso apply`";
@@ -224,10 +262,9 @@ fn unknown_tool(applied: &Applied, caller: &Caller, wanted: &ToolRef) -> Refusal
 
 /// In a call that was refused, a secret may be under any name, so only the names are kept.
 fn refused_args(applied: &Applied, tool: &str, args: &Object) -> Value {
-    let has_secret = |table: &crate::config::ToolConfig| table.args.values().any(|arg| arg.secret);
     let may_hold_secret = match applied.tool(tool) {
-        Some(tool) => has_secret(tool.config()),
-        None => applied.config().tools.values().any(has_secret),
+        Some(tool) => tool.config().has_secret(),
+        None => applied.config().tools.values().any(ToolConfig::has_secret),
     };
     let kept = |(name, value): (&String, &Value)| {
         (name.clone(), if may_hold_secret { "[not recorded]".into() } else { value.clone() })

@@ -28,7 +28,7 @@ impl ActionId {
 impl fmt::Display for ActionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let len = (u64::BITS - self.0.leading_zeros()).div_ceil(5).max(7);
-        let digits: [u8; 13] = std::array::from_fn(|at| ALPHABET[(self.0 >> (5 * (12 - at))) as usize % 32]);
+        let digits = to_base32(self.0);
         f.write_str(PREFIX)?;
         f.write_str(str::from_utf8(&digits[digits.len() - len as usize..]).map_err(|_| fmt::Error)?)
     }
@@ -39,11 +39,7 @@ impl FromStr for ActionId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let digits = text.strip_prefix(PREFIX).filter(|digits| !digits.is_empty());
-        let number = digits.and_then(|digits| {
-            digits.bytes().try_fold(0u64, |number, digit| {
-                Some(number.checked_mul(32)? + ALPHABET.iter().position(|&known| known == digit)? as u64)
-            })
-        });
+        let number = digits.and_then(from_base32);
         number.map(Self).ok_or_else(|| {
             format!("`{}` is not an action id; they look like act_00c7x2k", crate::text::clip(text, 40))
         })
@@ -51,3 +47,13 @@ impl FromStr for ActionId {
 }
 
 crate::as_text!(ActionId);
+
+pub(crate) fn to_base32(number: u64) -> [u8; 13] {
+    std::array::from_fn(|at| ALPHABET[(number >> (5 * (12 - at))) as usize % 32])
+}
+
+pub(crate) fn from_base32(digits: &str) -> Option<u64> {
+    digits.bytes().try_fold(0u64, |number, digit| {
+        Some(number.checked_mul(32)? + ALPHABET.iter().position(|&known| known == digit)? as u64)
+    })
+}

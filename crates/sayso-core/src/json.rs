@@ -46,6 +46,16 @@ pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
     })
 }
 
+/// A string's text, or a number or a boolean as it is written.
+pub(crate) fn scalar_text(value: &Value) -> Option<&str> {
+    match value {
+        Value::String(text) => Some(text),
+        Value::Number(number) => Some(number.as_str()),
+        Value::Bool(flag) => Some(if *flag { "true" } else { "false" }),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     depth: usize,

@@ -1,21 +1,27 @@
 //! The domain and every rule of sayso. No I/O, clock, randomness or async: all are handed in, so
 //! that any decision can be made again from its record.
 //!
-//! [`decide`] admits a [`Proposal`] and asks policy. [`ledger::commit`] then applies the gates over
-//! shared state and records the result, inside the store's transaction.
+//! [`admit`] turns a [`Proposal`] into one checked call, and [`Admission::decide`] asks policy about it and
+//! its facts. [`ledger::commit`] then applies the gates over shared state and records the result, inside
+//! the store's transaction.
 
 mod applied;
 mod call;
 pub mod config;
 mod decide;
+pub mod facts;
 mod id;
 mod identity;
 pub mod json;
 pub mod ledger;
 mod macros;
+pub mod membrane;
+mod objections;
 pub mod policy;
 mod policy_tests;
 mod problem;
+mod proposal;
+pub mod replay;
 mod ruling;
 mod selector;
 mod template;
@@ -27,12 +33,13 @@ pub mod world;
 
 pub use applied::{Applied, Bundle};
 pub use call::Call;
-pub use decide::{Decision, Offer, Proposal, ToolRef, decide};
+pub use decide::{Admission, Decision, Handles, Offer, admit};
 pub use id::ActionId;
 pub use identity::{Approver, ApproverSource, Caller, STANDING_RUN, Source, check_name};
 pub(crate) use macros::{as_text, codes};
 pub use policy_tests::{TestReport, run_tests};
 pub use problem::{Place, Problem, Problems, Severity, SourceFile};
+pub use proposal::{Proposal, ToolRef};
 pub use ruling::Ruling;
 pub use selector::Selector;
 pub use template::Template;

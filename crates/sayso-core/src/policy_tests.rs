@@ -7,8 +7,8 @@ use serde_json::Value;
 use toml::Spanned;
 
 use crate::{
-    Applied, Caller, Gate, Offer, Problem, Proposal, Reason, Source, SourceFile, Timestamp, Verdict, World,
-    config::toml_file, decide, text::quoted,
+    Applied, Caller, Gate, Handles, Offer, Problem, Proposal, Reason, Source, SourceFile, Timestamp, Verdict,
+    World, admit, config::toml_file, facts::Findings, text::quoted,
 };
 
 #[derive(Deserialize)]
@@ -27,6 +27,10 @@ struct Test {
     tool: String,
     #[serde(default)]
     args: toml::Table,
+    /// Given here, since nothing is fetched.
+    facts: Option<toml::Value>,
+    #[serde(default)]
+    claims: Vec<toml::Value>,
     now: Option<toml::Value>,
     expect: Spanned<Verdict>,
     /// A rule that must be among those that decide.
@@ -77,18 +81,35 @@ impl Test {
         };
         let caller = Caller { source: self.source.unwrap_or(Source::Local), ..Caller::local(&self.caller) };
         let args = self.args.iter().map(|(name, value)| (name.clone(), json_of(value))).collect();
+        let proposal =
+            Proposal { expect: self.claims.iter().map(json_of).collect(), ..Proposal::new(&self.tool, args) };
+        let findings = self.facts.as_ref().map(json_of).map_or_else(Findings::default, Findings::given);
         let decision =
-            decide(applied, &caller, &Proposal::new(&self.tool, args), Offer::AsApplied, world, now);
+            admit(applied, &caller, &proposal, (Offer::AsApplied, Handles::AlreadyReal), world, now)
+                .map_or_else(|refused| *refused, |admission| admission.decide(findings, None, now));
+        if decision.is_premature {
+            return Err(Problem::error("its tool has facts, and it gives none")
+                .help("add them, as in facts.NAME = { … }"));
+        }
         let (ruling, expected) = (decision.ruling(), *self.expect.get_ref());
         let by = if ruling.rules.is_empty() { ruling.reason.to_string() } else { quoted(&ruling.rules) };
         let wanted = match (&self.rule, self.reason) {
             _ if ruling.verdict != expected => expected.to_string(),
             (Some(rule), _) if !ruling.rules.contains(rule) => format!("{expected} by `{rule}`"),
             (_, Some(reason)) if reason != ruling.reason => format!("{expected} for {reason}"),
-            (_, None) if ruling.gate() == Gate::Admission => {
+            (None, None)
+                if matches!(ruling.reason, Reason::RuleFailed | Reason::ValueDoesNotFit)
+                    && self.facts.is_some() =>
+            {
+                return Err(Problem {
+                    help: ruling.detail.clone(),
+                    ..Problem::error("its `facts` are not what the rules read")
+                });
+            }
+            (_, None) if ruling.gate() != Gate::Policy && ruling.verdict == Verdict::Deny => {
                 let help =
                     format!("{} If that is the point of the test, add reason = \"{by}\"", ruling.message);
-                return Err(Problem::error("the call never reached the policy").help(help));
+                return Err(Problem::error("the call was not decided by the policy").help(help));
             }
             _ => return Ok(()),
         };

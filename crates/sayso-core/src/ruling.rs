@@ -54,13 +54,18 @@ impl Ruling {
         }
     }
 
+    /// An ask, once a person has approved.
+    pub(crate) fn approved(self) -> Self {
+        Self { verdict: Verdict::Allow, reason: Reason::ApprovalValidated, message: String::new(), ..self }
+    }
+
     fn by(self, rules: &[&Rule]) -> Self {
         Self { rules: rules.iter().map(|rule| rule.id().to_owned()).collect(), ..self }
     }
 
     pub(crate) fn of_refusal(refusal: Refusal) -> Self {
         let advice = match refusal.reason {
-            Reason::InvalidArguments => " Correct the arguments and call again.",
+            Reason::InvalidArguments | Reason::UnknownHandle => " Correct the arguments and call again.",
             _ => "",
         };
         let message = format!(
@@ -128,11 +133,22 @@ impl Ruling {
                     ..deny(Reason::RuleFailed, message).by(&rules)
                 }
             }
-            Denial::Misfit { rule, argument } => {
+            Denial::Misfit { rule, path } if path.starts_with("facts.") => {
+                let message = format!(
+                    "Denied: {} cannot compare a fact exactly. Tell the user, who can check the fact's type.",
+                    named(&[rule]),
+                );
+                let detail = format!(
+                    "`{}` is not of the type that the rule needs, or has over 4 decimal places",
+                    clip(&path, 200)
+                );
+                Self { detail: Some(detail), ..deny(Reason::ValueDoesNotFit, message).by(&[rule]) }
+            }
+            Denial::Misfit { rule, path } => {
                 let message = format!(
                     "Denied: {} cannot compare the argument `{}` exactly. Give a value of its declared type; a number may have up to 4 decimal places and must fit in 64 bits.",
                     named(&[rule]),
-                    clip(&argument, 80),
+                    clip(path.strip_prefix("args.").unwrap_or(&path), 80),
                 );
                 deny(Reason::ValueDoesNotFit, message).by(&[rule])
             }

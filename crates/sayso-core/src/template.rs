@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::world::{self, World};
 
@@ -69,6 +70,46 @@ impl Template {
                 .collect();
         }
         Ok(texts)
+    }
+
+    /// For a place that has an escaping of its own, which `value` does.
+    pub(crate) fn render_one(
+        &self,
+        world: &dyn World,
+        value: impl Fn(&[String]) -> Result<String, String>,
+    ) -> Result<String, String> {
+        let piece = |part: &Part| match part {
+            Part::Literal(text) => Ok(text.clone()),
+            Part::Variable(name) => world::value_of(name, world),
+            Part::Hole(path) => value(path),
+        };
+        self.parts.iter().map(piece).collect()
+    }
+
+    /// Whether it is an HTTP URL whose scheme, host and port no hole can reach into.
+    pub(crate) fn has_fixed_origin(&self) -> bool {
+        let before_holes = self.parts.iter().map_while(|part| match part {
+            Part::Literal(text) => Some(text.as_str()),
+            Part::Variable(_) => Some("$"),
+            Part::Hole(_) => None,
+        });
+        let start: String = before_holes.collect();
+        let rest = ["http://", "https://", "$"].into_iter().find_map(|scheme| start.strip_prefix(scheme));
+        rest.is_some_and(|rest| {
+            self.holes().next().is_none()
+                || rest.trim_start_matches([':', '/']).contains(['/', '?'])
+                || start.starts_with("$/")
+        })
+    }
+
+    /// Each string in a value, at any depth.
+    pub(crate) fn all_in(value: &Value) -> Vec<Result<Self, String>> {
+        match value {
+            Value::String(text) => vec![text.parse()],
+            Value::Array(items) => items.iter().flat_map(Self::all_in).collect(),
+            Value::Object(members) => members.values().flat_map(Self::all_in).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// The last hole takes whatever is left, so it needs no escaping.

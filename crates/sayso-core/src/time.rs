@@ -5,7 +5,7 @@ use std::{fmt, ops::Add, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds since the Unix epoch. As text it is RFC 3339 in UTC, always of one length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Timestamp(pub i64);
 

@@ -45,7 +45,13 @@ crate::codes! {
         RepeatAfterFailure = "repeat_after_failure",
         RepeatFromOtherRun = "repeat_from_other_run",
         EarlierOutcomeUnknown = "earlier_outcome_unknown",
-        ClaimUnchecked = "claim_without_fact",
+        UnknownHandle = "unknown_handle",
+        TargetMissing = "target_missing",
+        StateUnavailable = "state_unavailable",
+        Locked = "locked",
+        ClaimRequired = "claim_required",
+        ClaimUnchecked = "claim_unchecked",
+        ClaimFalse = "claim_false",
         OverBudget = "over_budget",
         InvalidAmount = "invalid_amount",
         ApprovalMissing = "missing",
@@ -74,7 +80,13 @@ impl Reason {
             | RepeatAfterFailure
             | RepeatFromOtherRun
             | EarlierOutcomeUnknown
-            | ClaimUnchecked => Gate::Consistency,
+            | UnknownHandle
+            | TargetMissing
+            | StateUnavailable
+            | Locked
+            | ClaimRequired
+            | ClaimUnchecked
+            | ClaimFalse => Gate::Consistency,
             OverBudget | InvalidAmount => Gate::Budget,
             ApprovalMissing | ApprovalInvalid | ApprovalRevoked | UnauthorizedApprover
             | ApprovalNotYetValid | ApprovalExpired | ApprovalValidated | ApprovalRejected
@@ -82,9 +94,19 @@ impl Reason {
         }
     }
 
+    /// Whether it denies a call before policy has had its say.
+    pub fn is_before_policy(self) -> bool {
+        use Reason::*;
+        self.gate() < Gate::Policy
+            || matches!(
+                self,
+                KeyReused | AlreadyRunning | UnknownHandle | TargetMissing | StateUnavailable | Locked
+            )
+    }
+
     /// Whether the call was denied only because of another one.
     pub fn is_conflict(self) -> bool {
-        matches!(self, Self::KeyReused | Self::AlreadyRunning)
+        matches!(self, Self::KeyReused | Self::AlreadyRunning | Self::Locked)
     }
 }
 

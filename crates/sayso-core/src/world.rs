@@ -10,6 +10,19 @@ pub trait World {
     fn resolve(&self, path: &Path) -> std::io::Result<PathBuf>;
 }
 
+/// Leaves each variable as it is written, for text that is recorded.
+pub(crate) struct Unexpanded;
+
+impl World for Unexpanded {
+    fn var(&self, name: &str) -> Option<String> {
+        Some(format!("${{{name}}}"))
+    }
+
+    fn resolve(&self, path: &Path) -> std::io::Result<PathBuf> {
+        Ok(path.to_owned())
+    }
+}
+
 /// Replaces each `${NAME}` with that variable. `$${` stands for a literal `${`.
 pub fn expand(text: &str, world: &dyn World) -> Result<String, String> {
     let mut expanded = String::with_capacity(text.len());

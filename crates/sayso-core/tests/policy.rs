@@ -15,8 +15,8 @@ use cedar_policy_core::{
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use sayso_core::{
-    Applied, Bundle, Caller, Offer, Proposal, SourceFile, Timestamp, Verdict, World, config::Config, decide,
-    tool::ServerDefinition,
+    Applied, Bundle, Caller, Handles, Offer, Proposal, SourceFile, Timestamp, Verdict, World, admit,
+    config::Config, facts::Findings, tool::ServerDefinition,
 };
 use serde_json::{Value, json};
 
@@ -170,7 +170,8 @@ proptest! {
         let applied = applied(&policy);
         for (name, tool) in [("ann", "s.get"), ("ann", "s.put"), ("staff", "s.get"), ("bob", "s.put")] {
             let (caller, proposal) = (Caller::local(name), Proposal::new(tool, args.as_object().unwrap().clone()));
-            let verdict = decide(&applied, &caller, &proposal, Offer::AsApplied, &Nowhere, Timestamp(0)).ruling().verdict;
+            let verdict = admit(&applied, &caller, &proposal, (Offer::AsApplied, Handles::Of(None)), &Nowhere, Timestamp(0))
+                .map_or(Verdict::Deny, |call| call.decide(Findings::default(), None, Timestamp(0)).ruling().verdict);
             prop_assert_eq!(verdict, by_the_contract(&policy, name, tool, &args), "{} calls {}", name, tool);
             for resource in [None, Some(ids[0])] {
                 prop_assert!(verdict == Verdict::Deny || applied.shows(&caller, applied.tool(tool).unwrap(), resource));

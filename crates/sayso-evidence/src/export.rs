@@ -103,7 +103,8 @@ fn check_header(line: &str, origin: &str) -> Result<(), Broken> {
     }
 }
 
-fn parse_record_line(line: &str) -> serde_json::Result<Record<&str>> {
+/// Checks nothing.
+pub fn parse_record_line(line: &str) -> serde_json::Result<Record<&str>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Line<'a> {

@@ -1,7 +1,8 @@
 //! The evidence format, and everything needed to check it. No I/O.
 //!
 //! A log is a sequence of [`Record`]s. Their [`Leaf`]s form an RFC 6962 Merkle tree, whose head is
-//! signed as a C2SP [`Checkpoint`]. [`Verifier`] checks a whole log in one pass and constant memory.
+//! signed as a C2SP [`Checkpoint`]. [`Verifier`] checks a whole log in one pass, with no memory for
+//! a record but one bit if payloads were erased.
 //! `docs/evidence.md` specifies the bytes.
 
 mod checkpoint;
@@ -11,6 +12,7 @@ mod keys;
 pub mod proof;
 mod receipt;
 mod record;
+mod seq_set;
 mod tree;
 mod verify;
 
@@ -19,5 +21,6 @@ pub use hash::Hash;
 pub use keys::{KeyError, PublicKey, Signer};
 pub use receipt::Receipt;
 pub use record::{Leaf, Payload, Record, Salt};
+pub use seq_set::SeqSet;
 pub use tree::Frontier;
 pub use verify::{Broken, Verified, Verifier};

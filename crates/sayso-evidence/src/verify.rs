@@ -1,8 +1,12 @@
 //! Checks a whole log in one pass.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 
-use crate::{Checkpoint, CheckpointError, Frontier, Hash, Payload, PublicKey, Record, SignedCheckpoint};
+use crate::{
+    Checkpoint, CheckpointError, Frontier, Hash, Payload, PublicKey, Record, SeqSet, SignedCheckpoint,
+};
 
 /// Why a log does not verify.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +17,8 @@ pub enum Broken {
     Order { expected: u64, found: u64 },
     #[error("the payload of record {seq} is not the one that was recorded")]
     Payload { seq: u64 },
+    #[error("the payload of record {seq} is missing, and no record says that it was erased")]
+    Unaccounted { seq: u64 },
     #[error("record {seq} was altered")]
     Leaf { seq: u64 },
     #[error("the log has {found} records, but its checkpoint signs {signed}")]
@@ -49,6 +55,8 @@ pub struct Verified {
     pub checkpoint: Checkpoint,
     /// How many records an earlier checkpoint vouches for. Beyond it, a cut tail would not show.
     pub extends: Option<u64>,
+    /// How many of its payloads were erased.
+    pub erased: u64,
 }
 
 /// Takes a log's records in order, then its checkpoint.
@@ -56,19 +64,30 @@ pub struct Verifier {
     key: PublicKey,
     tree: Frontier,
     earlier: Option<Checkpoint>,
+    /// Those whose payload is missing, until a later record says that it erased it.
+    unaccounted: SeqSet,
+    erased: u64,
 }
 
 /// All that is asked of a leaf, so that kinds of record added later still verify.
 #[derive(Deserialize)]
-struct Links {
+struct Links<'a> {
     seq: u64,
     payload: Option<Hash>,
+    #[serde(borrow, default)]
+    kind: Cow<'a, str>,
+}
+
+/// The payload of a record of the kind `erase`.
+#[derive(Deserialize)]
+struct Erasure {
+    records: Vec<u64>,
 }
 
 impl Verifier {
     /// `earlier` is a checkpoint kept elsewhere, already opened, which the log must extend.
     pub fn new(key: PublicKey, earlier: Option<Checkpoint>) -> Self {
-        Self { key, tree: Frontier::default(), earlier }
+        Self { key, tree: Frontier::default(), earlier, unaccounted: SeqSet::default(), erased: 0 }
     }
 
     pub fn origin(&self) -> &str {
@@ -82,16 +101,27 @@ impl Verifier {
 
     pub fn push(&mut self, record: &Record<&str>) -> Result<(), Broken> {
         let seq = self.tree.size();
-        let links: Links = serde_json::from_str(record.leaf)
-            .map_err(|error| Broken::Unreadable { seq, cause: error.to_string() })?;
+        let unreadable = |error: serde_json::Error| Broken::Unreadable { seq, cause: error.to_string() };
+        let links: Links<'_> = serde_json::from_str(record.leaf).map_err(unreadable)?;
         if links.seq != seq {
             return Err(Broken::Order { expected: seq, found: links.seq });
         }
         if self.tree.push(Hash::of_leaf(record.leaf)) != record.peak {
             return Err(Broken::Leaf { seq });
         }
-        if links.payload != record.payload.as_ref().map(Payload::digest) {
-            return Err(Broken::Payload { seq });
+        match &record.payload {
+            None if links.payload.is_some() => {
+                self.unaccounted.insert(seq);
+                self.erased += 1;
+            }
+            payload if links.payload != payload.as_ref().map(Payload::digest) => {
+                return Err(Broken::Payload { seq });
+            }
+            Some(payload) if links.kind == "erase" => {
+                let Erasure { records } = serde_json::from_str(payload.json).map_err(unreadable)?;
+                records.into_iter().for_each(|seq| self.unaccounted.remove(seq));
+            }
+            _ => {}
         }
         match &self.earlier {
             Some(earlier) if earlier.size == self.tree.size() && earlier.root != self.tree.root() => {
@@ -120,6 +150,11 @@ impl Verifier {
         if checkpoint.root != self.tree.root() {
             return Err(Broken::Root);
         }
-        Ok(Verified { checkpoint, extends })
+        self.check_erasures().map(|()| Verified { checkpoint, extends, erased: self.erased })
+    }
+
+    /// Whether each payload that is missing so far was erased on the record.
+    pub fn check_erasures(&self) -> Result<(), Broken> {
+        self.unaccounted.first().map_or(Ok(()), |seq| Err(Broken::Unaccounted { seq }))
     }
 }

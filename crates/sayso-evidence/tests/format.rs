@@ -134,7 +134,7 @@ fn removing_repeating_or_moving_any_line_fails() {
 fn a_payload_cannot_be_dropped_or_added() {
     let mut log = Log::of(3, "n");
     let payload = log.records[0].payload.take();
-    assert_eq!(verify(&log.export(), None), Err(Broken::Payload { seq: 0 }));
+    assert_eq!(verify(&log.export(), None), Err(Broken::Unaccounted { seq: 0 }));
     log.records[0].payload = payload.clone();
     log.records[2].payload = payload;
     assert_eq!(verify(&log.export(), None), Err(Broken::Payload { seq: 2 }));

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use sayso_core::{Applied, Offer, ToolRef, ledger::Outcome};
+use sayso_core::{
+    Applied, Offer, ToolRef,
+    facts::Lookup,
+    ledger::{Cause, Outcome},
+};
 
 use crate::Permit;
 
@@ -16,6 +20,12 @@ pub trait Executor: Send {
 
     /// Sends the call once, and never again unless it certainly did not start.
     fn execute(&mut self, permit: Permit) -> impl Future<Output = Outcome> + Send;
+
+    /// Makes a read for a fact, and gives up at its timeout. Several may be under way at once.
+    fn fetch(&self, lookup: &Lookup) -> impl Future<Output = Outcome> + Send {
+        let _ = lookup;
+        async { Outcome::without_answer(Cause::NotSent, "this program fetches no facts") }
+    }
 
     /// Whether the caller has cancelled or gone, and so will not see the outcome.
     fn caller_has_left(&self) -> bool {

@@ -38,17 +38,22 @@
 //! # }
 //! ```
 
+mod erasure;
 mod executor;
 mod hosted;
+mod inquiry;
 mod keys;
 mod machine;
+mod membrane;
 mod people;
 mod permit;
 mod pipeline;
 mod reply;
 mod runtime;
+mod turnstile;
 mod upkeep;
 
+pub use erasure::Erasure;
 pub use executor::Executor;
 pub use machine::Machine;
 pub use people::Waiting;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sayso_core::{
-    ActionId, Approver, ApproverSource, State,
+    ActionId, Approver, ApproverSource, Caller, Proposal, State,
     ledger::{
         Briefing, RecordedDecision, Result,
         halts::{self, Halt, Scope},
@@ -14,7 +14,7 @@ use sayso_core::{
 };
 use sayso_store::{Durability, Tables};
 
-use crate::Runtime;
+use crate::{Reply, Runtime};
 
 /// The person may act through any process, so the store is asked. An open action is one look-up.
 const POLL: Duration = Duration::from_millis(15);
@@ -78,12 +78,22 @@ impl Runtime {
         Ok(written.await?.value)
     }
 
+    /// With real values. Its own caller may see it only after [`mask_status`](Self::mask_status).
     pub async fn status(&self, id: ActionId) -> Result<Option<Status>> {
         self.store().read(|tables| status::of(tables, id, self.now())).await
     }
 
     pub async fn state(&self, id: ActionId) -> Result<Option<State>> {
         self.store().read(|tables| status::state(tables, id, self.now())).await
+    }
+
+    /// For a held call whose request has ended in some other way than by its own claim. It is not
+    /// decided again: by now it might not ask at all.
+    pub async fn overtaken(&self, caller: &Caller, proposal: &Proposal, waiting: Reply) -> Result<Reply> {
+        match self.status(waiting.id).await? {
+            Some(status) => self.mask_reply(caller, proposal, waiting.overtaken(&status)).await,
+            None => Ok(waiting),
+        }
     }
 
     /// What to show a person before they act on it.

@@ -1,15 +1,19 @@
-//! admit → decide → commit → execute → settle
+//! admit → gather → decide → commit → execute → settle
+
+use std::sync::Arc;
 
 use sayso_core::{
-    ActionId, Caller, Decision, Proposal, Reason, Refusal, Ruling, Span, State, Verdict, decide,
+    ActionId, Applied, Caller, Decision, Handles, Offer, Proposal, Reason, Refusal, Ruling, Span, State,
+    Verdict, admit,
     ledger::{self, Cause, Committed, Ending, Outcome, Repeated, Result, Stopped, StoreError, Ticket},
+    membrane::{Masking, Sent, Withheld},
 };
 use sayso_store::{Durability, Written};
 
-use crate::{Executor, Permit, Reply, Runtime, Waiting, upkeep::Unreported};
+use crate::{Executor, Permit, Reply, Runtime, Waiting, inquiry::Inquiry, membrane::Run, upkeep::Unreported};
 
 /// Each round means that yet another version was applied within one decision, or that yet another
-/// call took its key and never left.
+/// call took its lock first, or took its key and never left.
 const MAX_ROUNDS: usize = 64;
 /// A permit that is this old may have been given up for unknown, as after the process was paused.
 const STALE_PERMIT: Span = Span::seconds(12);
@@ -33,43 +37,104 @@ impl Runtime {
         proposal: &Proposal,
         executor: &mut impl Executor,
     ) -> Result<Reply> {
+        let mut inquiry = Inquiry::new(self, proposal);
         for _ in 0..MAX_ROUNDS {
-            let mut applied = self.applied();
-            let is_hosted = proposal.tool.find(&applied).is_some_and(|tool| tool.is_hosted());
-            let offer = if is_hosted {
-                sayso_core::Offer::AsApplied
-            } else {
-                executor.offer(&applied, &proposal.tool).await
-            };
-            if proposal.tool.find(&applied).is_none() {
-                // The wait may have ended in its server's first contact.
-                let latest = self.refresh().await?;
-                if std::mem::replace(&mut applied, latest).version() != applied.version() {
-                    continue;
-                }
+            let applied = self.applied();
+            let tool = proposal.tool.find(&applied);
+            let is_hosted = tool.is_some_and(|tool| tool.is_hosted());
+            let offer =
+                if is_hosted { Offer::AsApplied } else { executor.offer(&applied, &proposal.tool).await };
+            // The wait may have ended in its server's first contact.
+            if tool.is_none() && self.refresh().await?.version() != applied.version() {
+                continue;
             }
-            let now = self.now();
-            match self.commit(decide(&applied, caller, proposal, offer, self.world(), now)).await? {
-                Round::Done(reply) => return Ok(*reply),
+            let run = applied.has_membrane().then(|| self.run_of(caller));
+            let decision = self
+                .decide((&applied, offer), caller, proposal, &mut inquiry, run.as_deref(), executor)
+                .await?;
+            let (decided, round) = (self.now(), self.commit(decision).await?);
+            inquiry.places.clear();
+            match round {
+                Round::Done(reply) => return self.mask_reply(caller, proposal, *reply).await,
                 Round::Cleared(reply, permit, unreported) if is_hosted => {
+                    let reply = self.mask_reply(caller, proposal, *reply).await?;
                     unreported.dismiss();
-                    return Ok(Reply { permit: Some(permit), ..*reply });
+                    return Ok(Reply { permit: Some(permit), ..reply });
                 }
-                Round::Cleared(reply, permit, mut unreported) => {
-                    let outcome = if self.now() < now + STALE_PERMIT {
+                Round::Cleared(mut reply, permit, mut unreported) => {
+                    let tool = permit.call().tool().clone();
+                    let outcome = if self.now() < decided + STALE_PERMIT {
                         unreported.ending = Ending::unattended(Cause::Cancelled);
                         executor.execute(permit).await
                     } else {
                         Outcome::without_answer(Cause::NotSent, "too long had passed since it was decided")
                     };
-                    let (state, outcome) = self.settle(unreported, outcome, executor.caller_has_left()).await;
-                    return Ok(Reply { state, outcome: Some(outcome), ..*reply });
+                    let unseen = executor.caller_has_left();
+                    let ending = Ending {
+                        cause: outcome.cause,
+                        kept: (unseen || unreported.is_single).then(|| outcome.clone()),
+                        unseen,
+                    };
+                    reply.outcome = Some(outcome);
+                    if let Some(run) = &run {
+                        let is_current = self.refresh_run(run).await.is_ok();
+                        let mut masking = Masking {
+                            masks: tool.masks(),
+                            sent: Sent::new(Some(proposal)),
+                            vault: &mut run.vault(),
+                        };
+                        reply.mask(&mut masking, Some(&tool), proposal);
+                        if !is_current {
+                            reply.outcome = Some(Outcome::without_answer(
+                                ending.cause,
+                                format!("its answer is withheld, because {}", Withheld::NoStore),
+                            ));
+                        }
+                    }
+                    self.settle(unreported, ending, run.as_ref(), &mut reply).await;
+                    if tool.has_locks() {
+                        self.0.released.notify_waiters();
+                    }
+                    return Ok(*reply);
                 }
                 Round::Await(id) => drop(self.wait_while(id, State::Running).await?),
                 Round::Again => {}
             }
         }
         Err(StoreError::Busy)
+    }
+
+    async fn decide(
+        &self,
+        (applied, offer): (&Arc<Applied>, Offer),
+        caller: &Caller,
+        proposal: &Proposal,
+        inquiry: &mut Inquiry<'_>,
+        run: Option<&Run>,
+        executor: &mut impl Executor,
+    ) -> Result<Decision> {
+        if let Some(run) = run {
+            self.refresh_run(run).await?;
+        }
+        let admitted = admit(
+            applied,
+            caller,
+            proposal,
+            (offer, Handles::Of(run.map(Run::vault).as_deref())),
+            self.world(),
+            self.now(),
+        );
+        let mut admission = match admitted {
+            Ok(admission) => admission,
+            Err(refused) => return Ok(*refused),
+        };
+        inquiry.findings.reset();
+        let mut locks = None;
+        if admission.needs_state(self.now()) {
+            locks = Box::pin(inquiry.gather(&admission, run, executor)).await?;
+            run.inspect(|run| admission.note_masking(&inquiry.findings, &mut run.vault()));
+        }
+        Ok(admission.decide(inquiry.findings.clone(), locks, self.now()))
     }
 
     /// Records a message that was refused before it became a proposal. `named` is its tool or method.
@@ -113,7 +178,7 @@ impl Runtime {
             permit: None,
             is_keyed,
             is_repeatable,
-            record: (batch, seq),
+            record: Some((batch, seq)),
         };
         Ok(match (committed, unreported) {
             (Committed::Cleared(cleared), Some(mut unreported)) => {
@@ -149,24 +214,21 @@ impl Runtime {
         })
     }
 
-    /// The result is released only once its outcome is written.
-    async fn settle(&self, mut unreported: Unreported, outcome: Outcome, unseen: bool) -> (State, Outcome) {
+    /// The result is released only once its outcome, and its handles, are written.
+    async fn settle(
+        &self,
+        mut unreported: Unreported,
+        ending: Ending,
+        run: Option<&Arc<Run>>,
+        reply: &mut Reply,
+    ) {
         let ticket = unreported.ticket;
-        let ending = Ending {
-            cause: outcome.cause,
-            kept: (unseen || unreported.is_single).then(|| outcome.clone()),
-            unseen,
-        };
         // If the write fails, upkeep tries it again, and by then the caller has been told less.
         unreported.ending = Ending { unseen: true, ..ending.clone() };
-        match self
-            .store()
-            .write(Durability::Written, move |ledger| ledger::settle(ledger, ticket, ending))
-            .await
-        {
-            Ok(written) => {
+        match self.write_with(run, move |ledger| ledger::settle(ledger, ticket, ending)).await {
+            Ok(state) => {
                 unreported.dismiss();
-                (written.value, outcome)
+                reply.state = state;
             }
             // The caller must not know more than the log does.
             Err(error) => {
@@ -174,8 +236,9 @@ impl Runtime {
                     Cause::Disconnected,
                     format!("its outcome was not recorded: {error}"),
                 );
-                unreported.ending.kept = Some(outcome);
-                (told.cause.state(ticket.effect), told)
+                reply.state = told.cause.state(ticket.effect);
+                let answer = reply.outcome.replace(told).filter(|_| run.is_none());
+                unreported.ending.kept = unreported.ending.kept.take().or(answer);
             }
         }
     }
@@ -183,10 +246,6 @@ impl Runtime {
     /// Settles a call that was given up for unknown, and has been answered after all.
     pub async fn settle_late(&self, ticket: Ticket, outcome: Outcome) -> Result<State> {
         let ending = Ending { cause: outcome.cause, kept: Some(outcome), unseen: true };
-        Ok(self
-            .store()
-            .write(Durability::Written, move |ledger| ledger::settle(ledger, ticket, ending))
-            .await?
-            .value)
+        self.write_with(None, move |ledger| ledger::settle(ledger, ticket, ending)).await
     }
 }

@@ -28,13 +28,12 @@ pub struct Reply {
     /// Whether the call has an idempotency key, sent or derived.
     pub is_keyed: bool,
     pub(crate) is_repeatable: bool,
-    pub(crate) record: (Arc<Batch>, u64),
+    /// None if its leaf is not fit to show.
+    pub(crate) record: Option<(Arc<Batch>, u64)>,
 }
 
 impl Reply {
-    /// For a held call whose request has ended in some other way than by its own claim. It is not
-    /// decided again: by now it might not ask at all.
-    pub fn overtaken(self, status: &Status) -> Self {
+    pub(crate) fn overtaken(self, status: &Status) -> Self {
         let message = match status.state {
             state @ (State::Revoked | State::Expired) => {
                 format!("The approval for this call is {state}, and it has not run. Tell the user.")
@@ -89,6 +88,7 @@ impl Reply {
             (_, Some(Outcome { cause: Cause::NotSent, .. })) => {
                 format!("The call was not sent{note}. Nothing happened, so it is safe to try later.")
             }
+            (State::Succeeded, Some(_)) => format!("The call succeeded{note}."),
             (_, Some(_)) => format!("The call failed{note}."),
             (state, None) => format!(
                 "This call has already run, and {state}. It was not run again, and its result is not kept."
@@ -98,6 +98,6 @@ impl Reply {
 
     /// Proves that the log holds the record of this call.
     pub fn receipt(&self) -> Option<Receipt> {
-        self.record.0.receipt(self.record.1)
+        self.record.as_ref().and_then(|(batch, seq)| batch.receipt(*seq))
     }
 }

@@ -13,8 +13,9 @@ use sayso_core::{
 };
 use sayso_evidence::Hash;
 use sayso_store::{Durability, Store, sqlite};
+use tokio::sync::Notify;
 
-use crate::{Machine, people::OnWaiting, upkeep::Workload};
+use crate::{Machine, inquiry, membrane::Runs, people::OnWaiting, turnstile::Turnstiles, upkeep::Workload};
 
 /// Cheap to clone, and safe to share between tasks and threads.
 #[derive(Clone)]
@@ -31,6 +32,11 @@ pub(crate) struct Inner {
     pub process: Arc<Process>,
     pub workload: Arc<Workload>,
     pub on_waiting: OnceLock<OnWaiting>,
+    pub runs: Mutex<Runs>,
+    pub fact_cache: inquiry::Cache,
+    pub turnstiles: Turnstiles,
+    /// Told whenever a write of this process's lets go of a lock.
+    pub released: Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +71,10 @@ impl Runtime {
             known_keys: Mutex::default(),
             workload: Arc::default(),
             on_waiting: OnceLock::new(),
+            runs: Mutex::default(),
+            fact_cache: Mutex::default(),
+            turnstiles: Turnstiles::default(),
+            released: Notify::new(),
         }))
     }
 

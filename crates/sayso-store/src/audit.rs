@@ -63,6 +63,7 @@ pub fn verify(
     Ok((|| {
         broken.map_or(Ok(()), Err)?;
         let signed = signed.unwrap_or_else(|| nothing_signed(key, earlier))?;
+        verifier.check_erasures()?;
         let pending = size - signed.checkpoint.size;
         let vouched = last_seal
             .zip(signer)
@@ -85,7 +86,7 @@ fn nothing_signed(key: &PublicKey, earlier: Option<Checkpoint>) -> std::result::
     let checkpoint = Checkpoint { origin: key.name().to_owned(), size: 0, root: Frontier::default().root() };
     match earlier.map(|earlier| earlier.size) {
         Some(signed @ 1..) => Err(Broken::Truncated { found: 0, signed }),
-        extends => Ok(Verified { checkpoint, extends }),
+        extends => Ok(Verified { checkpoint, extends, erased: 0 }),
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Changes<'a> {
     pub seal: Option<Seal>,
     /// `None` removes the key.
     pub state: Vec<(&'a str, Option<&'a str>)>,
+    /// Earlier records, whose payloads and salts are to go.
+    pub erased: &'a [u64],
 }
 
 /// Reading, inside a transaction.
@@ -60,6 +62,8 @@ pub trait Connection: Tables + Send {
     fn begin_write(&mut self, durability: Durability) -> Result<bool>;
     /// Writes all of it or none. An error does not say which.
     fn commit(&mut self, changes: &Changes<'_>) -> Result<()>;
+    /// Removes the copies of erased data that the database keeps for itself. False if a reader is in the way.
+    fn scrub(&mut self) -> Result<bool>;
     /// Ends the transaction, if there is one.
     fn rollback(&mut self);
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use parking_lot::Mutex;
 use sayso_core::ledger::{Result, StoreError, View};
-use sayso_evidence::{Hash, Record};
+use sayso_evidence::{Hash, Payload, Record};
 
 use crate::{Changes, Connection, Durability, Row, Seal, Stored, Tables};
 
@@ -40,6 +40,7 @@ struct Undo {
     size: usize,
     last_seal: Option<Seal>,
     state: Vec<(String, Option<String>)>,
+    erased: Vec<(usize, Option<Payload>)>,
 }
 
 impl Database {
@@ -55,10 +56,11 @@ impl Database {
     /// Loses the newest `count` of the commits that are not synced.
     pub fn cut_power(&self, count: usize) {
         let mut contents = self.0.lock();
-        for Undo { size, last_seal, state } in
+        for Undo { size, last_seal, state, erased } in
             std::mem::take(&mut contents.unsynced).into_iter().rev().take(count)
         {
             contents.rows.truncate(size);
+            erased.into_iter().rev().for_each(|(at, payload)| contents.rows[at].0.record.payload = payload);
             contents.rows.last_mut().into_iter().for_each(|(_, seal)| seal.clone_from(&last_seal));
             state.into_iter().for_each(|(key, value)| drop(contents.set(key, value)));
         }
@@ -164,11 +166,13 @@ impl Connection for Link {
         if let Some(((_, slot), seal)) = contents.rows.last_mut().zip(changes.seal.clone()) {
             *slot = Some(seal);
         }
+        let held = changes.erased.iter().map(|&seq| seq as usize).filter(|&at| at < size);
+        let erased = held.map(|at| (at, contents.rows[at].0.record.payload.take())).collect();
         let state = changes
             .state
             .iter()
             .map(|&(key, value)| (key.to_owned(), contents.set(key.to_owned(), value.map(str::to_owned))));
-        let undo = Undo { size, last_seal, state: state.collect() };
+        let undo = Undo { size, last_seal, state: state.collect(), erased };
         // As in SQLite, a commit that changes nothing syncs nothing.
         let changed = changes.seal.is_some() || !changes.state.is_empty();
         match (self.writing.take(), fault) {
@@ -178,6 +182,10 @@ impl Connection for Link {
         (contents.commits, contents.locked) = (contents.commits + 1, false);
         self.seen = Some(contents.commits);
         if matches!(fault, Some(Fault::Landed | Fault::LandedUnsynced)) { Err(failure) } else { Ok(()) }
+    }
+
+    fn scrub(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     fn rollback(&mut self) {

@@ -117,6 +117,11 @@ impl Store {
         Ok(stored.unwrap_or_else(|| signer.sign(0, Frontier::default().root())))
     }
 
+    /// See [`Connection::scrub`].
+    pub fn scrub(&self) -> Result<bool> {
+        self.0.reader.lock().scrub()
+    }
+
     /// Commits what is queued, syncs, and refuses all later writes.
     pub fn close(&self) {
         self.0.close();

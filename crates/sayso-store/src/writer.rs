@@ -116,9 +116,10 @@ impl Writer {
             rows: Vec::new(),
             hashes: Vec::new(),
             state: BTreeMap::new(),
+            erased: Vec::new(),
         };
         work(&mut transaction)?;
-        let Transaction { tree, rows, hashes, state, .. } = transaction;
+        let Transaction { tree, rows, hashes, state, erased, .. } = transaction;
 
         // The signature is in the transaction, so nobody sees it before the sync has ended.
         let signs = durability == Durability::Synced && !(rows.is_empty() && self.signed);
@@ -128,7 +129,13 @@ impl Writer {
             None => (!rows.is_empty()).then(|| Seal::pending(&self.signer, tree.size(), tree.root())),
         };
         let entries = state.iter().map(|(key, value)| (key.as_str(), value.as_deref())).collect();
-        self.connection.commit(&Changes { first: self.tree.size(), rows: &rows, seal, state: entries })?;
+        self.connection.commit(&Changes {
+            first: self.tree.size(),
+            rows: &rows,
+            seal,
+            state: entries,
+            erased: &erased,
+        })?;
 
         self.signed = signs || self.signed && rows.is_empty();
         state.into_iter().for_each(|(key, value)| remember(&self.cache, key, value));
@@ -163,6 +170,7 @@ struct Transaction<'a> {
     rows: Vec<Row>,
     hashes: Vec<Hash>,
     state: BTreeMap<String, Option<String>>,
+    erased: Vec<u64>,
 }
 
 impl View for Transaction<'_> {
@@ -229,5 +237,9 @@ impl Ledger for Transaction<'_> {
 
     fn put(&mut self, key: &str, value: Option<String>) {
         self.state.insert(key.to_owned(), value);
+    }
+
+    fn erase(&mut self, seq: u64) {
+        self.erased.push(seq);
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, builder::Styles};
 
 use crate::commands::{
-    apply, check, demo, explain, export, gateway, halt, key, log, prove, review, simple, verify,
+    apply, check, demo, erase, explain, export, gateway, halt, key, log, prove, replay, review, simple,
+    verify,
 };
 
 /// Nothing runs without your say-so: a reference monitor for AI agents.
@@ -76,6 +77,10 @@ pub enum Command {
     Log(log::Args),
     /// Say what happened to one action, and why
     Explain(explain::Args),
+    /// Decide the recorded calls again, under their own policy or a new one
+    Replay(replay::Args),
+    /// Remove the payloads of settled actions, by run or by age
+    Erase(erase::Args),
     /// Write the whole log to a file that verifies offline
     Export(export::Args),
     /// Check the store's log, an export or a receipt

@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod draft;
 mod failure;
+mod impact;
 mod notify;
 mod project;
 mod ui;

@@ -112,10 +112,7 @@ impl Project {
         let config_file = read(&root, Path::new(path.file_name().unwrap_or_default()))?;
         let config = Config::parse(&config_file).map_err(|Problems(problems)| Failure::Usage(problems))?;
         let policy_path = PathBuf::from(world::expand(&config.policy, &Machine).map_err(Failure::usage)?);
-        let mut names = Vec::new();
-        policy_files(&root, &policy_path, &mut names)
-            .map_err(|error| cannot_read(&root.join(&policy_path), &error))?;
-        let policy = names.iter().map(|name| read(&root, name)).collect::<Result<_>>()?;
+        let policy = read_policy(&root, &policy_path)?;
         Ok(Files { root, config_file, config, policy, policy_path })
     }
 }
@@ -147,6 +144,13 @@ fn identity(config: &Path) -> Result<PathBuf> {
 fn base_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     set.or_else(|| Some(env::home_dir()?.join(under_home)))
+}
+
+/// A file, or a folder's `.cedar` files.
+pub fn read_policy(root: &Path, path: &Path) -> Result<Vec<SourceFile>> {
+    let mut names = Vec::new();
+    policy_files(root, path, &mut names).map_err(|error| cannot_read(&root.join(path), &error))?;
+    names.iter().map(|name| read(root, name)).collect()
 }
 
 /// Subfolders count: a rule that was passed over in silence might be a forbid.

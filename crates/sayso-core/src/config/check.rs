@@ -1,12 +1,18 @@
 //! What a config must satisfy beyond its types.
 
 use super::{
-    ArgConfig, ArgType, Config, RESERVED_SERVERS, ServerConfig, ToolConfig, covers, toml_file::locate,
+    ArgConfig, ArgType, Config, FactConfig, RESERVED_SERVERS, ServerConfig, ToolConfig, covers,
+    toml_file::locate,
 };
-use crate::{Problem, SourceFile, check_name};
+use crate::{
+    Problem, SourceFile, Span, check_name,
+    membrane::{BUILT_IN, check_kind, check_pattern},
+};
 
 /// Cedar's decimals have four places.
 const MAX_PLACES: u32 = 4;
+/// A write holds its place in the queue for its lock while its facts are fetched.
+const MAX_FACT_TIMEOUT: Span = Span::seconds(60);
 
 pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
     let mut found = Vec::new();
@@ -38,7 +44,25 @@ pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
     {
         report(&["approval_url"], Problem::error("`approval_url` must be a URL with {id} in it"));
     }
+    for (name, pattern) in &config.patterns {
+        if let Err(message) = check_kind(name).and_then(|()| check_pattern(pattern)) {
+            report(&["patterns", name], Problem::error(message));
+        }
+    }
+    let patterns = || config.patterns.keys().map(String::as_str).chain(BUILT_IN.map(|(name, _)| name));
     for (pattern, table) in &config.tools {
+        if let Some(name) = table.mask_patterns.iter().find(|name| !patterns().any(|known| known == *name)) {
+            let problem = Problem::error(format!("there is no pattern `{name}`")).suggest(name, patterns());
+            report(&["tools", pattern, "mask_patterns"], problem);
+        }
+        if let Err(message) = table.mask.values().try_for_each(|kind| check_kind(kind)) {
+            report(&["tools", pattern, "mask"], Problem::error(message));
+        }
+        for (name, fact) in &table.facts {
+            if let Err(message) = check_fact(name, fact) {
+                report(&["tools", pattern, "facts", name], Problem::error(message));
+            }
+        }
         if let Some(problem) = tool_problem(config, pattern, table) {
             let key = if problem.message.starts_with("`resource`") { "resource" } else { "" };
             report(&["tools", pattern, key], problem);
@@ -103,9 +127,29 @@ fn tool_problem(config: &Config, pattern: &str, table: &ToolConfig) -> Option<Pr
     no_resource.then(|| Problem::error("`resource` is an empty list").help("name one, or leave the key out"))
 }
 
+fn check_fact(name: &str, fact: &FactConfig) -> Result<(), String> {
+    let misplaced = |keys, needs| Err(format!("{keys} only for a fact with `{needs}`"));
+    match (&fact.tool, &fact.url) {
+        _ if name.is_empty() || name.contains(['.', '{', '}']) => Err("a fact's name can have no dot or brace".into()),
+        (Some(_), Some(_)) | (None, None) => Err(format!("the fact `{name}` needs either `tool` or `url`")),
+        (Some(_), None) if !(fact.headers.is_empty() && fact.mask.is_empty()) => misplaced("`headers` and `mask` are", "url"),
+        (None, Some(_)) if !fact.args.is_empty() => misplaced("`args` is", "tool"),
+        (None, Some(url)) if !url.has_fixed_origin() => {
+            Err("`url` must start with http://, https:// or a variable, and can have holes only in its path and query".into())
+        }
+        _ if fact.timeout.is_some_and(|time| time.millis() == 0 || time > MAX_FACT_TIMEOUT) => {
+            Err(format!("a fact's `timeout` must be above 0 and at most {MAX_FACT_TIMEOUT}"))
+        }
+        _ => fact.mask.values().try_for_each(|kind| check_kind(kind)),
+    }
+}
+
 fn arg_problem(arg: &ArgConfig) -> Option<Problem> {
     let is_decimal = arg.kind == Some(ArgType::Decimal);
     match arg {
+        ArgConfig { handle: Some(kind), .. } if let Err(message) = check_kind(kind) => {
+            Some(Problem::error(message))
+        }
         ArgConfig { base: Some(_), kind, .. } if *kind != Some(ArgType::Path) => {
             Some(Problem::error("`base` is only for `type = \"path\"`"))
         }

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod check;
+mod facts;
 pub(crate) mod toml_file;
 mod tools;
 
@@ -10,7 +11,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     budgets::{Amount, Budget, Over, Per},
-    tools::{ApprovalConfig, ArgConfig, ArgType, Effect, Idempotency, OneOrMany, Probe, ToolConfig, covers},
+    facts::{Expect, FactConfig, FactType},
+    tools::{
+        ApprovalConfig, ArgConfig, ArgType, Effect, Idempotency, Mask, OneOrMany, Probe, ToolConfig, covers,
+    },
 };
 use crate::{Problems, SourceFile, Span};
 
@@ -50,6 +54,9 @@ pub struct Config {
     pub tools: IndexMap<String, ToolConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub budgets: IndexMap<String, Budget>,
+    /// Regular expressions for `mask_patterns`, by the kind of handle that each makes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub patterns: IndexMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -142,6 +149,10 @@ impl Config {
         for server in config.servers.values_mut() {
             let values = server.env.values_mut().chain(server.headers.values_mut());
             values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = "…".into());
+        }
+        for fact in config.tools.values_mut().flat_map(|table| table.facts.values_mut()) {
+            fact.headers.values_mut().for_each(|value| *value = "…".into());
+            fact.url = fact.url.take().and_then(|_| "…".parse().ok());
         }
         config.notify.iter_mut().flatten().skip(1).for_each(|value| *value = "…".into());
         config

@@ -39,12 +39,21 @@ pub(crate) fn parse<T: DeserializeOwned>(file: &SourceFile) -> Result<T, Problem
 
 /// Where the key at `path` is written, or as much of the path as is.
 pub(crate) fn locate(file: &SourceFile, path: &[&str]) -> Option<Place> {
-    let root = DeTable::parse(&file.text).ok()?;
+    spans(file, path).pop().map(|span| file.place(span))
+}
+
+/// None unless all of the path is written.
+pub(crate) fn locate_exactly(file: &SourceFile, path: &[&str]) -> Option<Place> {
+    spans(file, path).into_iter().nth(path.len().checked_sub(1)?).map(|span| file.place(span))
+}
+
+fn spans(file: &SourceFile, path: &[&str]) -> Vec<std::ops::Range<usize>> {
+    let Ok(root) = DeTable::parse(&file.text) else { return Vec::new() };
     let mut table = Some(root.get_ref());
     let keys = path.iter().map_while(|name| {
         let (key, value) = table?.iter().find(|(key, _)| key.get_ref() == name)?;
         table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
         Some(key.span())
     });
-    keys.last().map(|span| file.place(span))
+    keys.collect()
 }

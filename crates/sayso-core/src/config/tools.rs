@@ -6,8 +6,11 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use wildmatch::WildMatchPattern;
 
-use super::{Config, is_default};
-use crate::{Selector, Span, Template};
+use super::{Config, Expect, FactConfig, is_default};
+use crate::{Selector, Span, Template, membrane};
+
+/// The kind of handle for each field of a result.
+pub type Mask = IndexMap<Selector, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -29,29 +32,51 @@ pub struct ToolConfig {
     pub idempotency: Option<Idempotency>,
     #[serde(skip_serializing_if = "is_default")]
     pub probe: Option<Probe>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub facts: IndexMap<String, FactConfig>,
+    /// Writes with the same lock are decided and run one at a time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lock: Option<OneOrMany<Template>>,
+    /// Whether the tool is given an argument of this name, for sayso alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub justification: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expect: Option<Expect>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mask: Mask,
+    /// The names of the patterns to mask in its results.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mask_patterns: Vec<String>,
     /// By an argument's name, or a dotted path into one.
     #[serde(skip_serializing_if = "is_default")]
     pub args: IndexMap<String, ArgConfig>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ApprovalConfig {
     #[serde(skip_serializing_if = "is_default")]
     ttl: Option<Span>,
     #[serde(skip_serializing_if = "is_default")]
     count: Option<NonZeroU8>,
+    #[serde(skip_serializing_if = "is_default")]
+    unchanged: Option<Vec<String>>,
 }
 
 impl ApprovalConfig {
     /// How long a request waits, and then how long its approval lasts.
-    pub fn ttl(self) -> Span {
+    pub fn ttl(&self) -> Span {
         self.ttl.unwrap_or(Span::seconds(15 * 60))
     }
 
     /// How many different people must approve.
-    pub fn count(self) -> usize {
+    pub fn count(&self) -> usize {
         self.count.map_or(1, |count| count.get().into())
+    }
+
+    /// The paths of the facts that must be at the claim as the approver saw them.
+    pub fn unchanged(&self) -> &[String] {
+        self.unchanged.as_deref().unwrap_or_default()
     }
 }
 
@@ -102,6 +127,15 @@ pub struct ArgConfig {
     /// Forwarded, but neither recorded nor shown to rules.
     #[serde(skip_serializing_if = "is_default")]
     pub secret: bool,
+    /// It takes only a handle of this kind.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handle: Option<String>,
+}
+
+impl ArgConfig {
+    pub(crate) fn is_secret(&self) -> bool {
+        self.secret || self.handle.as_deref() == Some(membrane::SECRET)
+    }
 }
 
 crate::codes! {
@@ -133,24 +167,41 @@ pub fn covers(pattern: &str, name: &str) -> bool {
 }
 
 impl ToolConfig {
-    /// Takes each key that a more specific table sets.
+    pub(crate) fn has_secret(&self) -> bool {
+        self.args.values().any(ArgConfig::is_secret)
+    }
+
+    pub(crate) fn masks_anything(&self) -> bool {
+        !(self.mask.is_empty()
+            && self.mask_patterns.is_empty()
+            && self.facts.values().all(|fact| fact.mask.is_empty()))
+    }
+
+    /// Takes each key that a more specific table sets. Masks add up, so that none is lost by accident.
     pub(crate) fn overlay(&mut self, over: &Self) {
         self.effect = over.effect.or(self.effect);
         self.timeout = over.timeout.or(self.timeout);
         self.repeatable = over.repeatable.or(self.repeatable);
         self.approval.ttl = over.approval.ttl.or(self.approval.ttl);
         self.approval.count = over.approval.count.or(self.approval.count);
+        self.approval.unchanged = over.approval.unchanged.clone().or(self.approval.unchanged.take());
+        self.justification = over.justification.or(self.justification);
+        self.expect = over.expect.clone().or(self.expect.take());
+        self.lock = over.lock.clone().or(self.lock.take());
+        self.facts.extend(over.facts.clone());
+        self.mask.extend(over.mask.clone());
+        self.mask_patterns.extend(over.mask_patterns.clone());
         self.idempotency = over.idempotency.clone().or(self.idempotency.take());
         self.probe = over.probe.clone().or(self.probe.take());
         self.resource = over.resource.clone().or(self.resource.take());
         self.environment = over.environment.clone().or(self.environment.take());
         for (name, arg) in &over.args {
             let under = self.args.entry(name.clone()).or_default();
-            let secret = under.secret || arg.secret;
+            let (secret, handle) = (under.secret || arg.secret, arg.handle.clone().or(under.handle.take()));
             if arg.kind.is_some() {
                 under.clone_from(arg);
             }
-            under.secret = secret;
+            (under.secret, under.handle) = (secret, handle);
         }
     }
 }

@@ -5,10 +5,10 @@
 
 use std::borrow::Cow;
 
-use sayso_evidence::Leaf;
+use sayso_evidence::{Leaf, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Ledger, Result, StoreError, View, leaf, load, read, save};
+use super::{Kind, Ledger, Result, StoreError, View, leaf, load, payload_of, save};
 use crate::{Bundle, config::Config};
 
 const VERSION: &str = "applied";
@@ -52,7 +52,17 @@ pub fn current(view: &dyn View) -> Result<(u64, Bundle)> {
 
 /// Any version's bundle, as the log holds it.
 pub fn recorded(view: &dyn View, version: u64) -> Result<Option<Bundle>> {
-    load(view, &seq_key(version))?.map(|seq| Ok(read::<Payload<'_>>(view, seq)?.1.bundle)).transpose()
+    let Some(seq) = load(view, &seq_key(version))? else { return Ok(None) };
+    let record = view.record(seq)?.ok_or_else(|| StoreError::Altered(format!("record {seq} is missing")))?;
+    bundle_in(&serde_json::from_str(&record.leaf)?, &record.as_ref()).map(Some)
+}
+
+/// The bundle of an `apply` record.
+pub fn bundle_in(leaf: &Leaf, record: &Record<&str>) -> Result<Bundle> {
+    let payload = payload_of::<Payload<'_>>(leaf, record)?;
+    payload
+        .map(|it| it.bundle)
+        .ok_or_else(|| StoreError::Altered(format!("record {} has lost its payload", leaf.seq)))
 }
 
 fn seq_key(version: u64) -> String {

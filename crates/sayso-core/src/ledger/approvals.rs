@@ -2,13 +2,16 @@
 
 use sayso_evidence::{Hash, Leaf};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Kind, Ledger, RecordedDecision, Result, View,
     idempotency::{self, Used},
     lapsing, leaf_about, load, load_all, review, save, standing, upkeep,
 };
-use crate::{ActionId, Approver, Call, Decision, Reason, Ruling, Span, State, Timestamp};
+use crate::{
+    ActionId, Approver, Call, Decision, Reason, Ruling, Span, State, Timestamp, facts, tool::fingerprint,
+};
 
 pub(super) const PREFIX: &str = "request/";
 /// How long a repeat of the call is told how its request ended.
@@ -42,7 +45,6 @@ struct Latest {
     id: ActionId,
     /// Set once the request has ended unclaimed.
     ended: Option<State>,
-    note: Option<String>,
 }
 
 impl Request {
@@ -54,12 +56,7 @@ impl Request {
     pub fn store(&self, ledger: &mut dyn Ledger, was: Option<State>) -> Result<()> {
         standing::shift(ledger, &self.caller, was, Some(self.state()))?;
         lapsing::remind(ledger, &key(self.id), self.until);
-        lapsing::save(
-            ledger,
-            &binding_key(&self.binding),
-            &Latest { id: self.id, ended: None, note: None },
-            None,
-        )?;
+        lapsing::save(ledger, &binding_key(&self.binding), &Latest { id: self.id, ended: None }, None)?;
         save(ledger, &key(self.id), self)
     }
 
@@ -71,13 +68,13 @@ impl Request {
     }
 
     /// Ends it unclaimed. Whoever calls this records why.
-    pub fn close(&self, ledger: &mut dyn Ledger, state: State, note: Option<String>) -> Result<()> {
+    pub fn close(&self, ledger: &mut dyn Ledger, state: State) -> Result<()> {
         self.remove(ledger)?;
         if state == State::Rejected {
             let until = ledger.now() + ENDING_MEMORY;
             standing::note_rejection(ledger, &self.caller, until)?;
         }
-        let latest = Latest { id: self.id, ended: Some(state), note };
+        let latest = Latest { id: self.id, ended: Some(state) };
         lapsing::save(ledger, &binding_key(&self.binding), &latest, Some(ENDING_MEMORY))
     }
 
@@ -87,7 +84,7 @@ impl Request {
             ..leaf_about(Kind::Approval, self.id, State::Expired)
         };
         ledger.append(leaf, None)?;
-        self.close(ledger, State::Expired, None)
+        self.close(ledger, State::Expired)
     }
 
     /// Spends it. This is in the transaction that records the call's start, so it happens once.
@@ -111,7 +108,7 @@ impl Request {
 pub(super) enum Found {
     /// There is no open request, and this is how the last one stood.
     Nothing(Reason),
-    Rejected(ActionId, Option<String>),
+    Rejected(ActionId),
     /// The call joins it, and this is why it is not enough yet.
     Waiting(Request, Reason),
     Approved(Request),
@@ -128,9 +125,9 @@ pub(super) fn check(
     let mut request = match lapsing::load::<Latest>(ledger, &binding, now)? {
         None => return Ok(Found::Nothing(Reason::ApprovalMissing)),
         // The agent is told once. If it then insists, the approver is asked again.
-        Some(Latest { id, ended: Some(State::Rejected), note }) => {
+        Some(Latest { id, ended: Some(State::Rejected) }) => {
             ledger.put(&binding, None);
-            return Ok(Found::Rejected(id, note));
+            return Ok(Found::Rejected(id));
         }
         Some(Latest { ended: Some(State::Revoked), .. }) => {
             return Ok(Found::Nothing(Reason::ApprovalRevoked));
@@ -141,7 +138,10 @@ pub(super) fn check(
         },
     };
     let (was, is_covered) = (request.state(), ask.rules.iter().all(|rule| request.rules.contains(rule)));
-    if now >= request.until || was == State::Approved && !is_covered {
+    if now >= request.until
+        || was == State::Approved && !is_covered
+        || have_facts_moved(ledger, &request, decision, call)?
+    {
         let status = if now >= request.until { Reason::ApprovalExpired } else { Reason::ApprovalInvalid };
         return request.lapse(ledger, status).map(|()| Found::Nothing(status));
     }
@@ -151,7 +151,14 @@ pub(super) fn check(
     if !request.votes.is_empty() {
         let (first, votes) = (RecordedDecision::of(ledger, request.id)?, std::mem::take(&mut request.votes));
         for (approver, at) in votes {
-            match review::authorise(ledger, &decision.applied, &approver, review::APPROVE, &first, now)? {
+            match review::authorise(
+                ledger,
+                &decision.applied,
+                &approver,
+                review::APPROVE,
+                (&first, decision.findings.facts.as_ref()),
+                now,
+            )? {
                 Ok(_) => request.votes.push((approver, at)),
                 Err(_) => request.refused = true,
             }
@@ -169,13 +176,26 @@ pub(super) fn check(
     request.store(ledger, Some(was)).map(|()| Found::Waiting(request, status))
 }
 
+/// Held against the request's first decision, even while it waits: so whenever the approver looked, they
+/// saw these values.
+fn have_facts_moved(view: &dyn View, request: &Request, decision: &Decision, call: &Call) -> Result<bool> {
+    let paths = call.tool().config().approval.unchanged();
+    if paths.is_empty() {
+        return Ok(false);
+    }
+    let (then, now) =
+        (RecordedDecision::of(view, request.id)?.inputs.facts, decision.findings.facts.as_ref());
+    let digest = |facts: Option<&Value>, path| Some(fingerprint::of(&[], facts::at(facts?, path)?));
+    Ok(paths.iter().any(|path| digest(then.as_deref(), path) != digest(now, path)))
+}
+
 /// How things stand for a call that no longer asks. A rejection is still told, and an open request
 /// is `Approved`: the call runs under its id, so that none is left to claim again.
 pub(super) fn check_unasked(ledger: &mut dyn Ledger, binding: &Hash) -> Result<Found> {
     Ok(match lapsing::load::<Latest>(ledger, &binding_key(binding), ledger.now())? {
-        Some(Latest { id, ended: Some(State::Rejected), note }) => {
+        Some(Latest { id, ended: Some(State::Rejected) }) => {
             ledger.put(&binding_key(binding), None);
-            Found::Rejected(id, note)
+            Found::Rejected(id)
         }
         Some(Latest { id, .. }) if let Some(request) = find(ledger, id)? => Found::Approved(request),
         _ => Found::Nothing(Reason::ApprovalMissing),
@@ -196,7 +216,7 @@ pub(super) fn open(
     call: &Call,
     ask: &Ruling,
 ) -> Result<()> {
-    let settings = call.tool().config().approval;
+    let settings = &call.tool().config().approval;
     let request = Request {
         id,
         caller: decision.caller.name.to_string(),

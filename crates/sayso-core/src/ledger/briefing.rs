@@ -1,10 +1,12 @@
 //! What a person is shown before they act on a call. Every door shows the same.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{RecordedDecision, Result, View, status};
-use crate::{ActionId, Applied, State, Timestamp};
+use crate::{ActionId, Applied, State, Timestamp, facts::Claim};
 
 #[derive(Debug, Serialize)]
 pub struct Briefing {
@@ -18,6 +20,9 @@ pub struct Briefing {
     pub args: Value,
     pub resources: Vec<String>,
     pub environment: Option<String>,
+    /// As sayso found them at its latest decision, and what the agent claimed of them, which held.
+    pub facts: Option<Value>,
+    pub expect: Vec<Claim>,
     /// The agent's own words, which nothing has checked.
     pub justification: Option<String>,
     /// The rules that asked, with the text of those that are in the policy.
@@ -58,6 +63,8 @@ impl Briefing {
             args,
             resources: inputs.resources.into_owned(),
             environment: inputs.environment.map(String::from),
+            facts: inputs.facts.map(Cow::into_owned),
+            expect: inputs.expect.into_owned(),
             justification: inputs
                 .justification
                 .or(RecordedDecision::of(view, id)?.inputs.justification)
@@ -91,6 +98,14 @@ impl Briefing {
         add("arguments", format!("{:#}", self.args).split('\n').map(str::to_owned).collect());
         add("resource", self.resources.clone());
         add("environment", self.environment.iter().cloned().collect());
+        add(
+            "facts",
+            self.facts
+                .iter()
+                .flat_map(|facts| format!("{facts:#}").lines().map(str::to_owned).collect::<Vec<_>>())
+                .collect(),
+        );
+        add("claims", self.expect.iter().map(Claim::to_string).collect());
         add(
             "agent says",
             self.justification

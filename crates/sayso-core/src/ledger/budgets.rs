@@ -41,24 +41,28 @@ pub(super) fn check(
 ) -> Result<(Decimal, Option<Ruling>)> {
     let (name, budget) = &call.tool().budgets()[charge.budget];
     let used = current(ledger, &key(&charge.account))?.total;
-    if used.saturating_add(charge.amount) <= budget.limit {
-        return Ok((used, None));
+    Ok((used, over_budget(name, budget, charge.amount, used)))
+}
+
+/// The ruling, if `amount` does not fit beside what is `used`.
+pub(crate) fn over_budget(name: &str, budget: &Budget, amount: Decimal, used: Decimal) -> Option<Ruling> {
+    if used.saturating_add(amount) <= budget.limit {
+        return None;
     }
     let (limit, left) = (budget.limit, (budget.limit - used).max(Decimal::ZERO).normalize());
     let window = budget.window.map_or(String::new(), |window| format!(" in {window}"));
     let why = format!(
         "the budget `{name}` allows {limit}{window}, has {left} left, and this call takes {}",
-        charge.amount.normalize()
+        amount.normalize()
     );
     let cause = format!("budget:{name}");
-    let ruling = match budget.over {
+    Some(match budget.over {
         Some(Over::Ask) => Ruling::ask(Reason::OverBudget, cause, why),
         Some(Over::Deny) | None => Ruling {
             rules: vec![cause],
             ..Ruling::deny(Reason::OverBudget, format!("{why}. Do not split it up; tell the user."))
         },
-    };
-    Ok((used, Some(ruling)))
+    })
 }
 
 pub(super) fn reserve(ledger: &mut dyn Ledger, budget: &Budget, charge: &Charge) -> Result<Reserved> {

@@ -7,7 +7,7 @@ use sayso_evidence::Leaf;
 use super::{
     Cause, Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, budgets,
     gates::{self, Plan, Step},
-    idempotency, leaf, leaf_about, leases, outcome,
+    idempotency, leaf, leaf_about, leases, locks, outcome,
     running::{Holder, Started},
     save, status,
 };
@@ -25,7 +25,8 @@ pub enum Committed {
     Repeated(Repeated),
     /// The call that has its idempotency key is running. Nothing was recorded: wait, and decide again.
     Await(ActionId),
-    /// Another version was applied meanwhile. Nothing was recorded: decide again.
+    /// Another version was applied meanwhile, another write took its lock, or it needs fresh facts after
+    /// all. Nothing was recorded: decide again.
     Stale,
 }
 
@@ -91,10 +92,11 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     if applied::version(ledger)? != decision.applied.version() {
         return Ok((Committed::Stale, 0));
     }
-    let plan = gates::plan(ledger, &decision)?;
+    let plan = gates::plan(ledger, &decision, process)?;
     let ttl = decision.call().map(|call| ledger.now() + call.tool().config().approval.ttl());
     let (known, state, expires) = match &plan.step {
         Step::Await(id) => return Ok((Committed::Await(*id), 0)),
+        Step::Again => return Ok((Committed::Stale, 0)),
         Step::Repeat(id, state) => return repeat(ledger, &decision.caller, *id, *state),
         Step::Deny(None) => (None, State::Denied, None),
         Step::Deny(id) => (*id, State::Rejected, None),
@@ -109,7 +111,7 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     }
     let committed = match (plan.step, decision.matter) {
         (Step::Run(request), Matter::Admitted(call)) => {
-            Committed::Cleared(start(ledger, id, call, request, plan.ruling, process)?)
+            Committed::Cleared(start(ledger, id, call, (request, decision.locks), plan.ruling, process)?)
         }
         (step, _) => Committed::Stopped(Stopped {
             id,
@@ -127,7 +129,7 @@ fn start(
     ledger: &mut dyn Ledger,
     id: ActionId,
     call: Box<Call>,
-    request: Option<approvals::Request>,
+    (request, seen): (Option<approvals::Request>, Option<locks::Seen>),
     ruling: Ruling,
     process: &Process,
 ) -> Result<Cleared> {
@@ -152,9 +154,11 @@ fn start(
     if effect == Effect::Write || is_single || tool.is_hosted() {
         let holder = if tool.is_hosted() { Holder::Host(deadline) } else { Holder::Process(process.id) };
         let (repeatable, approval) = (!tool.guards_repeats(), request.map(Box::new));
+        let attempt = ledger.random();
         let started = Started {
             id,
-            attempt: ledger.random(),
+            attempt,
+            locks: seen.map_or(Ok(Vec::new()), |seen| locks::take(ledger, &seen, id, attempt, process))?,
             call: call.fingerprint,
             effect,
             holder,
@@ -203,7 +207,8 @@ fn record(
     plan: &Plan,
     expires: Option<Timestamp>,
 ) -> Result<u64> {
-    let (Decision { applied, caller, .. }, ruling, call) = (decision, &plan.ruling, decision.call());
+    let (Decision { applied, caller, findings, .. }, ruling, call) =
+        (decision, &plan.ruling, decision.call());
     let claimed =
         if let (Step::Run(request), Some(_)) = (&plan.step, plan.approval) { request.as_ref() } else { None };
     let payload = Inputs {
@@ -214,7 +219,10 @@ fn record(
         now: decision.now,
         via: call.and_then(Call::via).map(Cow::from),
         justification: decision.justification.as_deref().map(Cow::from),
-        expect: decision.expect.as_slice().into(),
+        expect: decision.claims.as_slice().into(),
+        facts: findings.facts.as_ref().filter(|_| !findings.fetches.is_empty()).map(Cow::Borrowed),
+        fetches: findings.fetches.as_slice().into(),
+        locks: decision.locks.as_ref().map_or(&[][..], |seen| &seen.names).into(),
         key: call.and_then(|call| call.key),
         budgets: plan.budgets.clone(),
         approvers: claimed

@@ -1,16 +1,17 @@
-//! The gates over shared state, in order: halt, idempotency, policy's verdict, repeats, budgets, approval.
+//! The gates over shared state, in order: halt, idempotency, repeats, locks, policy's verdict, budgets, approval.
 
 use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 
 use super::{
-    Ledger, Result,
+    Ledger, Process, Result, View,
     approvals::{self, Request},
-    budgets, halts, idempotency, keys, load, repeats, running, standing, status,
+    budgets, halts, idempotency, keys, load, locks, repeats, running, standing, status,
 };
 use crate::{
-    ActionId, Call, Decision, Gate, Reason, Refusal, Ruling, State, Timestamp, Verdict, config::Mode,
+    ActionId, Admission, Call, Caller, Decision, Reason, Refusal, Ruling, State, Timestamp,
+    objections::Objections,
 };
 
 /// By budget, as the decision records it.
@@ -40,6 +41,8 @@ pub(super) enum Step {
     Repeat(ActionId, State),
     /// For the running call that has its key.
     Await(ActionId),
+    /// What it was decided on will not do: it must be looked at anew.
+    Again,
 }
 
 impl Plan {
@@ -52,45 +55,56 @@ impl Plan {
     }
 }
 
-pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision) -> Result<Plan> {
-    let Decision { caller, ruling: by_policy, .. } = decision;
-    if let Some(digest) = &caller.key
-        && !keys::is_live(ledger, digest)?
-    {
-        return Ok(Plan::deny(Ruling::of_refusal(Refusal::new(
-            Reason::KeyRevoked,
-            "this token was revoked",
-        ))));
-    }
-    let Some(call) = decision.call() else { return Ok(Plan::deny(by_policy.clone())) };
-    if let Some(halted) = halts::check(ledger, caller, call.tool().name())? {
-        return Ok(Plan::deny(halted));
-    }
-    // Before policy: telling a caller that its call was denied, when it ran, would be false.
-    if let Some(plan) = by_key(ledger, call, by_policy)? {
-        return Ok(plan);
-    }
+/// Whether a gate before policy would end the call, so that nothing should be fetched or waited for.
+/// It is only a forecast: the writer turns back a call that then turns out to need its facts.
+pub fn is_foregone(view: &dyn View, admission: &Admission, now: Timestamp) -> Result<bool> {
+    let (caller, call) = (&admission.caller, admission.call());
+    Ok(by_identity(view, caller, Some(call))?.is_some()
+        || by_key(view, call, now)?.is_some()
+        || call.tool().guards_repeats()
+            && repeats::check(view, caller, call, &standing::of(view, &caller.name)?, now)?.is_final())
+}
 
-    let mut objections =
-        Objections { observing: call.tool().mode() == Mode::Observe, ..Objections::default() };
-    if let Some(denial) = objections.add(by_policy.clone()) {
+pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Process) -> Result<Plan> {
+    let (Decision { caller, ruling: by_policy, .. }, now) = (decision, ledger.now());
+    let again = || Ok(Plan::new(Step::Again, by_policy.clone()));
+    if let Some(denial) = by_identity(ledger, caller, decision.call())? {
         return Ok(Plan::deny(denial));
     }
-    if !decision.expect.is_empty() {
-        let message = "`expect` makes claims about facts, and this tool has none to check them against.";
-        return Ok(Plan::deny(Ruling::deny(Reason::ClaimUnchecked, message)));
+    let Some(call) = decision.call() else { return Ok(Plan::deny(by_policy.clone())) };
+    // Before policy: telling a caller that its call was denied, when it ran, would be false. Having
+    // run may be the very thing that changed the facts.
+    if let Some(keyed) = by_key(ledger, call, now)? {
+        return Ok(keyed.map_or_else(Plan::deny, |step| Plan::new(step, by_policy.clone())));
     }
     let standing = standing::of(ledger, &caller.name)?;
-    if call.tool().guards_repeats() {
-        match repeats::check(ledger, caller, call, &standing)? {
-            repeats::Found::Answer(id, state) => {
-                return Ok(Plan::new(Step::Repeat(id, state), by_policy.clone()));
-            }
-            repeats::Found::Ruling(ruling) if let Some(denial) = objections.add(ruling.clone()) => {
-                return Ok(Plan::deny(denial));
-            }
-            repeats::Found::Ruling(_) | repeats::Found::Nothing => {}
+    let earlier = call.tool().guards_repeats().then(|| repeats::check(ledger, caller, call, &standing, now));
+    let doubt = match earlier.transpose()? {
+        Some(repeats::Found::Answer(id, state)) => {
+            repeats::note_seen(ledger, &call.fingerprint, id)?;
+            return Ok(Plan::new(Step::Repeat(id, state), by_policy.clone()));
         }
+        Some(repeats::Found::Running(denial)) => return Ok(Plan::deny(denial)),
+        Some(repeats::Found::Doubt(ask)) => Some(ask),
+        Some(repeats::Found::Nothing) | None => None,
+    };
+    if decision.is_premature {
+        return again();
+    }
+    if let Some(seen) = &decision.locks
+        && !locks::are_as_seen(ledger, seen, process)?
+    {
+        return locks::ask_for_turn(ledger, &seen.names, process).and_then(|()| again());
+    }
+
+    let mut objections = Objections::new(call.tool());
+    if let Some(denial) =
+        [by_policy.clone()].into_iter().chain(doubt).find_map(|ruling| objections.add(ruling))
+    {
+        return Ok(Plan::deny(denial));
+    }
+    if decision.locks.is_none() && call.tool().has_locks() {
+        return again();
     }
     let (budgets, over) = by_budgets(ledger, call)?;
     if let Some(denial) = over.into_iter().find_map(|ruling| objections.add(ruling)) {
@@ -98,10 +112,12 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision) -> Result<Plan>
     }
 
     let mut plan = match objections.ask {
+        // A person is shown, and approves, only what is true now.
+        Some(_) if decision.findings.is_cached => return again(),
         Some(ask) => by_approval(ledger, decision, call, ask)?,
         None if !standing.has_requests(ledger.now()) => Plan::new(Step::Run(None), by_policy.clone()),
         None => match approvals::check_unasked(ledger, &call.binding(caller))? {
-            approvals::Found::Rejected(id, note) => rejected(id, note, Vec::new()),
+            approvals::Found::Rejected(id) => rejected(ledger, id, Vec::new())?,
             approvals::Found::Approved(request) => Plan::new(Step::Run(Some(request)), by_policy.clone()),
             approvals::Found::Nothing(_) | approvals::Found::Waiting(..) => {
                 Plan::new(Step::Run(None), by_policy.clone())
@@ -114,40 +130,24 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision) -> Result<Plan>
     Ok(Plan { budgets, ..plan })
 }
 
-/// What the gates so far have against a call.
-#[derive(Default)]
-struct Objections {
-    observing: bool,
-    /// All that ask, as one.
-    ask: Option<Ruling>,
-    /// The strictest of those that observe mode sets aside.
-    unenforced: Option<Ruling>,
-}
-
-impl Objections {
-    /// Returns the ruling if it denies the call.
-    fn add(&mut self, ruling: Ruling) -> Option<Ruling> {
-        let is_policy_or_budget = ruling.gate() != Gate::Consistency;
-        match (ruling.verdict, &mut self.ask) {
-            (Verdict::Allow, _) => {}
-            _ if self.observing && is_policy_or_budget => {
-                self.unenforced =
-                    self.unenforced.take().filter(|first| first.verdict >= ruling.verdict).or(Some(ruling));
-            }
-            (Verdict::Deny, _) => return Some(ruling),
-            (Verdict::Ask, Some(first)) if !first.rules.ends_with(&ruling.rules) => {
-                first.rules.extend(ruling.rules);
-                first.message += &format!(" {}", ruling.message);
-            }
-            (Verdict::Ask, first) => drop(first.get_or_insert(ruling)),
-        }
-        None
+/// The denial, if its token is revoked or a halt covers it. A halted tool gives no facts either.
+fn by_identity(view: &dyn View, caller: &Caller, call: Option<&Call>) -> Result<Option<Ruling>> {
+    if let Some(digest) = &caller.key
+        && !keys::is_live(view, digest)?
+    {
+        return Ok(Some(Ruling::of_refusal(Refusal::new(Reason::KeyRevoked, "this token was revoked"))));
     }
+    let Some(tool) = call.map(Call::tool) else { return Ok(None) };
+    halts::check(
+        view,
+        caller,
+        tool.facts().iter().filter_map(|fact| fact.config.tool.as_deref()).chain([tool.name()]),
+    )
 }
 
-fn by_key(ledger: &mut dyn Ledger, call: &Call, by_policy: &Ruling) -> Result<Option<Plan>> {
-    let Some(used) = call.key.map(|key| idempotency::find(ledger, &key, ledger.now())).transpose()?.flatten()
-    else {
+/// If its idempotency key is taken: what to do about the call that has it, or the denial.
+fn by_key(view: &dyn View, call: &Call, now: Timestamp) -> Result<Option<std::result::Result<Step, Ruling>>> {
+    let Some(used) = call.key.map(|key| idempotency::find(view, &key, now)).transpose()?.flatten() else {
         return Ok(None);
     };
     if used.call != call.fingerprint {
@@ -155,18 +155,16 @@ fn by_key(ledger: &mut dyn Ledger, call: &Call, by_policy: &Ruling) -> Result<Op
             "its idempotency key already stands for another call, {}. A different call needs its own.",
             used.id
         );
-        return Ok(Some(Plan::deny(Ruling::deny(Reason::KeyReused, message))));
+        return Ok(Some(Err(Ruling::deny(Reason::KeyReused, message))));
     }
     let is_running =
-        load::<serde::de::IgnoredAny>(ledger, &running::running_key(&used.call, used.id))?.is_some();
+        load::<serde::de::IgnoredAny>(view, &running::running_key(&used.call, used.id))?.is_some();
     let step = match used.started {
         false => return Ok(None),
         true if is_running => Step::Await(used.id),
-        true => {
-            Step::Repeat(used.id, status::state(ledger, used.id, ledger.now())?.unwrap_or(State::Unknown))
-        }
+        true => Step::Repeat(used.id, status::state(view, used.id, now)?.unwrap_or(State::Unknown)),
     };
-    Ok(Some(Plan::new(step, by_policy.clone())))
+    Ok(Some(Ok(step)))
 }
 
 /// For the record, each budget's charge and what was used before it; and the rulings of those that it exceeds.
@@ -193,17 +191,12 @@ fn by_approval(ledger: &mut dyn Ledger, decision: &Decision, call: &Call, ask: R
     let (caller, max) =
         (&decision.caller.name, decision.applied.config().max_waiting_for(&decision.caller.name));
     Ok(match approvals::check(ledger, decision, call, &ask)? {
-        approvals::Found::Approved(request) => {
-            let ruling = Ruling {
-                verdict: Verdict::Allow,
-                reason: Reason::ApprovalValidated,
-                message: String::new(),
-                ..ask
-            };
-            Plan { approval: Some(Reason::ApprovalValidated), ..Plan::new(Step::Run(Some(request)), ruling) }
-        }
+        approvals::Found::Approved(request) => Plan {
+            approval: Some(Reason::ApprovalValidated),
+            ..Plan::new(Step::Run(Some(request)), ask.approved())
+        },
         approvals::Found::Waiting(request, status) => asking(Step::Join(request.id, request.until), status),
-        approvals::Found::Rejected(id, note) => rejected(id, note, ask.rules),
+        approvals::Found::Rejected(id) => rejected(ledger, id, ask.rules)?,
         approvals::Found::Nothing(status) if approvals::has_room(ledger, caller, max)? => {
             asking(Step::Ask, status)
         }
@@ -219,7 +212,9 @@ fn by_approval(ledger: &mut dyn Ledger, decision: &Decision, call: &Call, ask: R
     })
 }
 
-fn rejected(id: ActionId, note: Option<String>, rules: Vec<String>) -> Plan {
-    let ruling = Ruling { rules, ..Ruling::of_rejection(note.as_deref()) };
-    Plan { approval: Some(Reason::ApprovalMissing), ..Plan::new(Step::Deny(Some(id)), ruling) }
+/// The approver's note is read from the log, so that erasing it there leaves no copy.
+fn rejected(ledger: &dyn Ledger, id: ActionId, rules: Vec<String>) -> Result<Plan> {
+    let told = status::of(ledger, id, ledger.now())?.and_then(|status| status.rejection());
+    let ruling = Ruling { rules, ..told.unwrap_or_else(|| Ruling::of_rejection(None)) };
+    Ok(Plan { approval: Some(Reason::ApprovalMissing), ..Plan::new(Step::Deny(Some(id)), ruling) })
 }

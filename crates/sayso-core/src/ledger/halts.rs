@@ -50,11 +50,16 @@ pub fn resume(ledger: &mut dyn Ledger, scope: Option<&Scope>, by: &str) -> Resul
     save(ledger, KEY, &kept).map(|()| (lifted.len(), kept))
 }
 
-pub(super) fn check(view: &dyn View, caller: &Caller, tool: &str) -> Result<Option<Ruling>> {
+/// The denial, if a halt covers any of these tools for this caller.
+pub(super) fn check<'a>(
+    view: &dyn View,
+    caller: &Caller,
+    tools: impl Iterator<Item = &'a str> + Clone,
+) -> Result<Option<Ruling>> {
     let stops = |Halt { scope, .. }: &Halt| {
         scope.caller.as_ref().is_none_or(|name| **name == *caller.name)
             && scope.run.as_ref().is_none_or(|run| **run == *caller.run)
-            && scope.tool.as_ref().is_none_or(|pattern| covers(pattern, tool))
+            && scope.tool.as_ref().is_none_or(|pattern| tools.clone().any(|tool| covers(pattern, tool)))
     };
     Ok(list(view)?.into_iter().find(stops).map(|halt| {
         let note = halt.note.map_or(String::new(), |note| format!(" ({note})"));

@@ -3,19 +3,20 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use rust_decimal::Decimal;
-use sayso_evidence::{Hash, Leaf};
+use sayso_evidence::{Hash, Leaf, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::{Kind, Result, StoreError, View, read};
+use super::{Kind, Result, StoreError, View, payload_of, read};
 use crate::{
     ActionId, Applied, Timestamp,
+    facts::{Claim, Fetch},
     policy::{Judgement, Request, Subject},
     tool::Tool,
 };
 
 /// A decision's payload. With its leaf and its applied version, it is all that deciding again needs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Inputs<'a> {
     /// Normalised if the call was admitted, and less any secret. None for a message with no call in it.
     pub args: Option<Cow<'a, RawValue>>,
@@ -33,7 +34,15 @@ pub struct Inputs<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub justification: Option<Cow<'a, str>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
-    pub expect: Cow<'a, [Value]>,
+    pub expect: Cow<'a, [Claim]>,
+    /// As policy saw them. None if none were fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub facts: Option<Cow<'a, Value>>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub fetches: Cow<'a, [Fetch]>,
+    /// Those that it was decided under.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub locks: Cow<'a, [String]>,
     /// The digest of its idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Hash>,
@@ -55,17 +64,31 @@ pub struct Inputs<'a> {
 
 pub struct RecordedDecision {
     pub leaf: Leaf,
+    /// Empty if it is erased.
     pub inputs: Inputs<'static>,
+    pub is_erased: bool,
 }
 
 impl RecordedDecision {
+    pub fn new(leaf: Leaf, record: &Record<&str>) -> Result<Self> {
+        payload_of(&leaf, record).map(|inputs| Self::of_parts((leaf, inputs)))
+    }
+
+    pub(super) fn at(view: &dyn View, seq: u64) -> Result<Self> {
+        read(view, seq).map(Self::of_parts)
+    }
+
+    fn of_parts((leaf, inputs): (Leaf, Option<Inputs<'static>>)) -> Self {
+        Self { leaf, is_erased: inputs.is_none(), inputs: inputs.unwrap_or_default() }
+    }
+
     /// An action's first decision.
     pub fn find(view: &dyn View, id: ActionId) -> Result<Option<Self>> {
         let leaf =
             view.record(id.seq())?.map(|record| serde_json::from_str::<Leaf>(&record.leaf)).transpose()?;
         let found =
             leaf.filter(|leaf| leaf.kind == Kind::Decision.as_str() && leaf.id == Some(id.to_string()));
-        found.map(|_| read(view, id.seq()).map(|(leaf, inputs)| Self { leaf, inputs })).transpose()
+        found.map(|_| Self::at(view, id.seq())).transpose()
     }
 
     /// For an action that the state says there is.
@@ -91,8 +114,8 @@ impl RecordedDecision {
     }
 
     /// None if the call never reached policy.
-    pub(super) fn request<'a>(&'a self, tool: &'a Tool, args: &'a Value) -> Option<Request<'a>> {
-        let Self { leaf, inputs } = self;
+    pub(crate) fn request<'a>(&'a self, tool: &'a Tool, args: &'a Value) -> Option<Request<'a>> {
+        let Self { leaf, inputs, .. } = self;
         let subject = Subject {
             caller: self.caller(),
             roles: &inputs.roles,
@@ -103,6 +126,7 @@ impl RecordedDecision {
             subject,
             resources: &inputs.resources,
             args,
+            facts: inputs.facts.as_deref().or(tool.facts().is_empty().then_some(&Value::Null)),
             environment: inputs.environment.as_deref()?,
             now: inputs.now,
         })

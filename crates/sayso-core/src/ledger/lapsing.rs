@@ -25,6 +25,21 @@ pub(super) fn save(
     super::save(ledger, key, &Lapsing { until, value })
 }
 
+/// For an entry that is written often, with the same `until` each time.
+pub(super) fn save_until(
+    ledger: &mut dyn Ledger,
+    key: &str,
+    value: &impl Serialize,
+    until: Option<Timestamp>,
+) -> Result<()> {
+    if let Some(until) = until
+        && ledger.get(&reminder(key, until))?.is_none()
+    {
+        remind(ledger, key, until);
+    }
+    super::save(ledger, key, &Lapsing { until, value })
+}
+
 /// Reading never depends on upkeep having run.
 pub(super) fn load<T: DeserializeOwned>(view: &dyn View, key: &str, now: Timestamp) -> Result<Option<T>> {
     let entry = super::load::<Lapsing<T>>(view, key)?;
@@ -40,7 +55,11 @@ pub(super) fn remove_if_lapsed(ledger: &mut dyn Ledger, key: &str) -> Result<()>
 
 /// Has upkeep look at `key` at that time.
 pub(super) fn remind(ledger: &mut dyn Ledger, key: &str, at: Timestamp) {
-    ledger.put(&format!("{DUE}{at}/{key}"), Some(String::new()));
+    ledger.put(&reminder(key, at), Some(String::new()));
+}
+
+fn reminder(key: &str, at: Timestamp) -> String {
+    format!("{DUE}{at}/{key}")
 }
 
 /// The first `limit` reminders that are due, each with the key that it is for.

@@ -9,13 +9,16 @@ mod approvals;
 mod briefing;
 mod budgets;
 mod commit;
+pub mod erasure;
 mod gates;
 pub mod halts;
+pub mod handles;
 mod history;
 mod idempotency;
 pub mod keys;
 mod lapsing;
 mod leases;
+pub mod locks;
 mod outcome;
 pub mod probes;
 mod repeats;
@@ -28,9 +31,11 @@ pub mod upkeep;
 use sayso_evidence::{Leaf, Record};
 use serde::{Serialize, de::DeserializeOwned};
 
+pub(crate) use self::budgets::over_budget;
 pub use self::{
     briefing::{Briefing, EarlierRun},
     commit::{Cleared, Committed, Repeated, Stopped, commit},
+    gates::is_foregone,
     history::{Inputs, RecordedDecision},
     leases::Process,
     outcome::{Cause, Ending, KEPT_PREFIX, Outcome, Ticket, report, settle},
@@ -80,6 +85,8 @@ pub trait Ledger: View {
     fn append(&mut self, leaf: Leaf, payload: Option<String>) -> Result<u64>;
     /// `None` removes the key.
     fn put(&mut self, key: &str, value: Option<String>);
+    /// Removes the payload and the salt of a record that an earlier transaction added.
+    fn erase(&mut self, seq: u64);
 }
 
 crate::codes! {
@@ -96,6 +103,7 @@ crate::codes! {
         Halt = "halt",
         Apply = "apply",
         Key = "key",
+        Erase = "erase",
     }
 }
 
@@ -126,12 +134,20 @@ fn save(ledger: &mut dyn Ledger, key: &str, value: &impl Serialize) -> Result<()
     Ok(())
 }
 
-/// A record's leaf and payload, once the payload is seen to be the one that the leaf covers.
-fn read<T: DeserializeOwned>(view: &dyn View, seq: u64) -> Result<(Leaf, T)> {
-    let altered = || StoreError::Altered(format!("record {seq} is missing or was edited"));
-    let record = view.record(seq)?.ok_or_else(altered)?;
+/// A record's leaf, and its payload unless that was erased.
+fn read<T: DeserializeOwned>(view: &dyn View, seq: u64) -> Result<(Leaf, Option<T>)> {
+    let record = view.record(seq)?.ok_or_else(|| StoreError::Altered(format!("record {seq} is missing")))?;
     let leaf: Leaf = serde_json::from_str(&record.leaf)?;
-    let payload =
-        record.payload.filter(|payload| Some(payload.digest()) == leaf.payload).ok_or_else(altered)?;
-    Ok((leaf, serde_json::from_str(&payload.json)?))
+    payload_of(&leaf, &record.as_ref()).map(|payload| (leaf, payload))
+}
+
+/// Once it is seen to be the one that the leaf covers.
+fn payload_of<T: DeserializeOwned>(leaf: &Leaf, record: &Record<&str>) -> Result<Option<T>> {
+    match &record.payload {
+        Some(payload) if Some(payload.digest()) == leaf.payload => {
+            Ok(Some(serde_json::from_str(payload.json)?))
+        }
+        Some(_) => Err(StoreError::Altered(format!("record {} was edited", leaf.seq))),
+        None => Ok(None),
+    }
 }

@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Kind, Ledger, RecordedDecision, Result, View, budgets, idempotency, lapsing, leaf_about, load,
+    Kind, Ledger, RecordedDecision, Result, View, budgets, idempotency, lapsing, leaf_about, load, locks,
     repeats::{self, Ended},
     running::{self, Holder, Started},
     standing,
 };
 use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect};
 
-/// Results kept for a repeat. They can be large, and are never scanned, so a store may keep them apart.
+/// Results kept for a repeat, and masked values. They can be large, and are never scanned, so a store may keep them apart.
 pub const KEPT_PREFIX: &str = "kept/";
 const KEPT_FOR_A_KEY: Span = Span::seconds(24 * 3600);
 
@@ -210,8 +210,12 @@ pub(super) fn end_running(ledger: &mut dyn Ledger, started: Started, ending: End
     if ending.cause.state(started.effect) != State::Unknown {
         return finish(ledger, &started, ending);
     }
-    // A tool that is harmless to run twice leaves nothing to find out, unless a key or a budget hangs on it.
-    if started.repeatable && started.keys.is_empty() && started.reserved.is_empty() {
+    // A tool that is harmless to run twice leaves nothing to find out, unless something hangs on it.
+    if started.repeatable
+        && started.keys.is_empty()
+        && started.reserved.is_empty()
+        && started.locks.is_empty()
+    {
         return Ok(());
     }
     set_unknown(ledger, &started, true)?;
@@ -245,6 +249,7 @@ fn set_unknown(ledger: &mut dyn Ledger, started: &Started, is_unknown: bool) -> 
 }
 
 fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unseen }: Ending) -> Result<()> {
+    started.locks.iter().try_for_each(|lock| locks::release(ledger, lock, started.attempt))?;
     if cause == Cause::NotSent {
         started.reserved.iter().try_for_each(|reserved| budgets::release(ledger, reserved))?;
         started.keys.iter().try_for_each(|key| idempotency::free(ledger, key, started.id))?;
@@ -278,6 +283,10 @@ fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unse
 
 pub(super) fn kept(view: &dyn View, id: ActionId, now: Timestamp) -> Result<Option<Outcome>> {
     lapsing::load(view, &kept_key(id), now)
+}
+
+pub(super) fn forget_kept(ledger: &mut dyn Ledger, id: ActionId) {
+    ledger.put(&kept_key(id), None);
 }
 
 fn kept_key(id: ActionId) -> String {

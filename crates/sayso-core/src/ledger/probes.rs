@@ -14,7 +14,7 @@ use crate::{
     World,
     config::Effect,
     json::Object,
-    tool::{Site, fingerprint},
+    tool::{Site, Values, fingerprint},
 };
 
 /// Seconds from each probe to the next. After the last, it is left to a person.
@@ -44,8 +44,8 @@ impl Condition {
             .filter(|_| outcome.cause == Cause::Answered)
             .and_then(|body| serde_json::from_str(body.get()).ok());
         let expected = fingerprint::of(&[], &self.equals);
-        result.is_some_and(|result| {
-            self.select.select(&result).iter().any(|value| fingerprint::of(&[], value) == expected)
+        result.and_then(Selector::root).is_some_and(|root| {
+            self.select.select(&root).iter().any(|value| fingerprint::of(&[], value) == expected)
         })
     }
 }
@@ -77,18 +77,19 @@ pub fn due(view: &dyn View, applied: &Applied, world: &dyn World, now: Timestamp
 
 fn prepare(id: ActionId, first: &RecordedDecision, applied: &Applied, world: &dyn World) -> Option<Due> {
     let (write, written) = (applied.tool(first.tool())?, first.args());
-    let probe = write.config().probe.as_ref()?;
+    let (probe, values) = (write.config().probe.as_ref()?, Values::of_args(write, &written));
     let args: Option<Object> = probe
         .args
         .iter()
-        .map(|(name, value)| Some((name.clone(), write.fill(value, &written, world).ok()?)))
+        .map(|(name, value)| Some((name.clone(), values.fill(value, world).ok()?)))
         .collect();
     let caller = Caller::local(first.caller()).in_run(first.leaf.run.as_deref()?);
     let tool = applied.tool(&probe.tool).filter(|tool| tool.effect() == Effect::Read)?;
     let call = Call::admit(
         tool,
         &caller,
-        &Proposal::new(&probe.tool, args?),
+        args?,
+        &Proposal::new(&probe.tool, Object::new()),
         Site { world, root: &applied.bundle().root },
     )
     .ok()?;
@@ -98,7 +99,7 @@ fn prepare(id: ActionId, first: &RecordedDecision, applied: &Applied, world: &dy
         call,
         condition: Condition {
             select: probe.select.clone(),
-            equals: write.fill(&probe.equals, &written, world).ok()?,
+            equals: values.fill(&probe.equals, world).ok()?,
         },
     })
 }
@@ -109,7 +110,7 @@ pub fn begin(ledger: &mut dyn Ledger, Due { id, caller, call, .. }: Due) -> Resu
     else {
         return Ok(None);
     };
-    if halts::check(ledger, &caller, call.tool().name())?.is_some() {
+    if halts::check(ledger, &caller, [call.tool().name()].into_iter())?.is_some() {
         return Ok(None);
     }
     let count = started.probed.map_or(0, |(count, _)| count);

@@ -10,7 +10,7 @@ use super::{
     Ledger, RecordedDecision, Result, View, lapsing, load_all, running, running::Started, save,
     standing::Standing,
 };
-use crate::{ActionId, Call, Caller, Reason, Ruling, Span, State, tool::fingerprint};
+use crate::{ActionId, Call, Caller, Reason, Ruling, Span, State, Timestamp, tool::fingerprint};
 
 /// How long an ending bears on the same call.
 pub(super) const MEMORY: Span = Span::seconds(600);
@@ -30,14 +30,25 @@ pub(super) enum Found {
     Nothing,
     /// It is given that action's answer, and does not run.
     Answer(ActionId, State),
-    Ruling(Ruling),
+    /// It is denied, since its twin is running.
+    Running(Ruling),
+    /// It asks, since an earlier one may have taken effect.
+    Doubt(Ruling),
+}
+
+impl Found {
+    /// Whether the call ends here, whatever policy would say.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Answer(..) | Self::Running(_))
+    }
 }
 
 pub(super) fn check(
-    ledger: &mut dyn Ledger,
+    view: &dyn View,
     caller: &Caller,
     call: &Call,
     standing: &Standing,
+    now: Timestamp,
 ) -> Result<Found> {
     // A new key says that the same call is meant again, but a model makes one up for each retry.
     // And where the key is made of the arguments, rewording them makes a new one.
@@ -46,29 +57,28 @@ pub(super) fn check(
             call.tool().config().idempotency.as_ref().is_some_and(|settings| !settings.from.is_empty());
         let resources = if is_derived { call.resources() } else { &[] };
         let subjects = subjects(&caller.name, call.tool().name(), resources).chain([call.fingerprint]);
-        return Ok(as_one(if standing.unknown > 0 { in_doubt(ledger, subjects)? } else { Vec::new() }));
+        return Ok(as_one(if standing.unknown > 0 { in_doubt(view, subjects)? } else { Vec::new() }));
     }
-    if let Some(twin) = running::twin(ledger, &call.fingerprint)? {
+    if let Some(twin) = running::twin(view, &call.fingerprint)? {
         let message = format!(
             "the same call is still running, as {}. Wait for its answer, and do not send it again.",
             twin.id
         );
-        return Ok(Found::Ruling(Ruling::deny(Reason::AlreadyRunning, message)));
+        return Ok(Found::Running(Ruling::deny(Reason::AlreadyRunning, message)));
     }
     if standing.unknown > 0
-        && let Some(id) = doubts(ledger, &call.fingerprint, 1)?.pop()
+        && let Some(id) = doubts(view, &call.fingerprint, 1)?.pop()
     {
         return Ok(Found::Answer(id, State::Unknown));
     }
     let mut asks = Vec::new();
-    if let Some(ended) = lapsing::load::<Ended>(ledger, &ended_key(&call.fingerprint), ledger.now())? {
+    if let Some(ended) = lapsing::load::<Ended>(view, &ended_key(&call.fingerprint), now)? {
         let Ended { id, state, .. } = ended;
-        let first = RecordedDecision::of(ledger, id)?.leaf;
+        let first = RecordedDecision::of(view, id)?.leaf;
         let is_same_run = first.run.as_deref() == Some(&caller.run)
             && first.source.as_deref() == Some(caller.source.as_str());
         asks.push(match ended {
             Ended { unseen: true, .. } if is_same_run => {
-                remember(ledger, &call.fingerprint, &Ended { unseen: false, ..ended })?;
                 return Ok(Found::Answer(id, state));
             }
             Ended { unseen: true, .. } => {
@@ -84,9 +94,17 @@ pub(super) fn check(
         });
     }
     if standing.unknown > 0 {
-        asks.extend(in_doubt(ledger, subjects(&caller.name, call.tool().name(), call.resources()))?);
+        asks.extend(in_doubt(view, subjects(&caller.name, call.tool().name(), call.resources()))?);
     }
     Ok(as_one(asks))
+}
+
+/// Notes that the caller has now been given the answer of `id`, which it gets only once.
+pub(super) fn note_seen(ledger: &mut dyn Ledger, call: &Hash, id: ActionId) -> Result<()> {
+    match lapsing::load::<Ended>(ledger, &ended_key(call), ledger.now())? {
+        Some(ended) if ended.id == id => remember(ledger, call, &Ended { unseen: false, ..ended }),
+        _ => Ok(()),
+    }
 }
 
 /// An ask for each unknown write that casts doubt on one of these.
@@ -102,9 +120,9 @@ fn in_doubt(view: &dyn View, subjects: impl Iterator<Item = Hash>) -> Result<Vec
 /// The first one's words, and every cause once.
 fn as_one(asks: Vec<Ruling>) -> Found {
     let causes: BTreeSet<_> = asks.iter().flat_map(|ask| ask.rules.clone()).collect();
-    asks.into_iter().next().map_or(Found::Nothing, |first| {
-        Found::Ruling(Ruling { rules: causes.into_iter().collect(), ..first })
-    })
+    asks.into_iter()
+        .next()
+        .map_or(Found::Nothing, |first| Found::Doubt(Ruling { rules: causes.into_iter().collect(), ..first }))
 }
 
 /// Keeps an ending for [`MEMORY`] if it matters, in place of the last.

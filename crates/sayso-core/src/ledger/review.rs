@@ -1,7 +1,7 @@
 //! What people do: approve, reject, revoke and reconcile. Their authority is Cedar policy.
 
 use sayso_evidence::Leaf;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Cause, Ending, Kind, Ledger, RecordedDecision, Result, View, applied,
@@ -75,7 +75,7 @@ pub fn review(
         return Ok(Some(Err(Refused::NotFound(*id))));
     };
     approvals::tend(ledger, &approvals::key(*id))?;
-    let rules = match authorise(ledger, applied, approver, act.action(), &first, ledger.now())? {
+    let rules = match authorise(ledger, applied, approver, act.action(), (&first, None), ledger.now())? {
         Ok(rules) => rules,
         Err(why) => {
             if let Some(request) = approvals::find(ledger, *id)?.filter(|_| *act == Act::Approve) {
@@ -104,7 +104,7 @@ pub fn review(
 fn act_on(
     ledger: &mut dyn Ledger,
     approver: &Approver,
-    Review { id, act, note }: &Review,
+    Review { id, act, .. }: &Review,
 ) -> Result<Option<State>> {
     let (request, now) = (approvals::find(ledger, *id)?, ledger.now());
     let has_voted = |request: &Request| request.votes.iter().any(|(voter, _)| voter.name == approver.name);
@@ -118,11 +118,9 @@ fn act_on(
             request.store(ledger, Some(State::Waiting)).map(|()| request.state())?
         }
         (Act::Reject, Some(request), _) if request.state() == State::Waiting => {
-            request.close(ledger, State::Rejected, note.clone()).map(|()| State::Rejected)?
+            request.close(ledger, State::Rejected).map(|()| State::Rejected)?
         }
-        (Act::Revoke, Some(request), _) => {
-            request.close(ledger, State::Revoked, None).map(|()| State::Revoked)?
-        }
+        (Act::Revoke, Some(request), _) => request.close(ledger, State::Revoked).map(|()| State::Revoked)?,
         (Act::Happened, _, Some(started)) => {
             outcome::resolve(ledger, &started, Ending { unseen: true, ..Ending::unattended(Cause::Answered) })
                 .map(|()| State::Succeeded)?
@@ -180,18 +178,20 @@ pub fn concerns(
     first: &RecordedDecision,
     now: Timestamp,
 ) -> Result<bool> {
-    let may =
-        |action| authorise(view, applied, approver, action, first, now).map(|authority| authority.is_ok());
+    let may = |action| {
+        authorise(view, applied, approver, action, (first, None), now).map(|authority| authority.is_ok())
+    };
     Ok(may(APPROVE)? || may(RECONCILE)?)
 }
 
-/// The permits that give this person the authority, or why they have none.
+/// The permits that give this person the authority, or why they have none. `fresh` facts take the
+/// place of the recorded ones.
 pub(super) fn authorise(
     view: &dyn View,
     applied: &Applied,
     approver: &Approver,
     action: &str,
-    first: &RecordedDecision,
+    (first, fresh): (&RecordedDecision, Option<&Value>),
     now: Timestamp,
 ) -> Result<std::result::Result<Vec<String>, String>> {
     let (name, config) = (&approver.name, applied.config());
@@ -204,9 +204,10 @@ pub(super) fn authorise(
     let (args, gone) = (first.args(), Tool::gone(first.tool()));
     let Some(mut request) = first.request(applied.tool(first.tool()).map_or(&gone, |tool| tool), &args)
     else {
-        return Ok(Err("that call was never admitted".into()));
+        return Ok(Err("that call was never admitted, or is erased".into()));
     };
     (request.now, request.subject.roles) = (now, config.roles_of(first.caller()));
+    request.facts = fresh.or(request.facts).or(Some(&Value::Null));
     let roles = config.approvers.get(name).map_or(&[][..], |approver| &approver.roles);
     let reviewer = Reviewer {
         name,
@@ -220,6 +221,6 @@ pub(super) fn authorise(
         Denial::Forbidden(rules) => format!("`{name}` may not {action} this call, by {}", quoted(ids(rules))),
         Denial::NoPermit(_) => format!("no rule permits `{name}` to {action} this call; the policy needs a permit for `Action::\"{action}\"`"),
         Denial::Failed { rule, error } => format!("the rule {} failed: {error}", quoted(ids(Vec::from_iter(rule)))),
-        Denial::Misfit { rule, argument } => format!("the rule `{}` cannot compare the argument `{argument}` exactly", rule.id()),
+        Denial::Misfit { rule, path } => format!("the rule `{}` cannot compare `context.{path}` exactly", rule.id()),
     }))
 }

@@ -36,6 +36,8 @@ pub(super) struct Started {
     pub window: Option<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Reserved>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locks: Vec<Hash>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Box<Request>>,
     /// Once it is unknown: how often it was probed, and when it may be next.

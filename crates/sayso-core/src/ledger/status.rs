@@ -27,10 +27,11 @@ pub struct Status {
 impl Status {
     /// The denial that its caller is due, if a person rejected it.
     pub fn rejection(&self) -> Option<Ruling> {
-        let rejection = self.reviews.iter().rfind(|review| review.act == Act::Reject)?;
-        Some(Ruling {
+        let note =
+            self.reviews.iter().rfind(|review| review.act == Act::Reject).and_then(|it| it.note.as_deref());
+        (self.state == State::Rejected).then(|| Ruling {
             rules: self.decision.leaf.rules.clone().unwrap_or_default(),
-            ..Ruling::of_rejection(rejection.note.as_deref())
+            ..Ruling::of_rejection(note)
         })
     }
 }
@@ -65,13 +66,13 @@ pub fn state(view: &dyn View, id: ActionId, now: Timestamp) -> Result<Option<Sta
 pub fn of(view: &dyn View, id: ActionId, now: Timestamp) -> Result<Option<Status>> {
     let (leaves, Some(state)) = (leaves(view, id)?, state(view, id, now)?) else { return Ok(None) };
     let of_kind = |kind: Kind| leaves.iter().rfind(|leaf| leaf.kind == kind.as_str());
-    let (leaf, inputs) = read(view, of_kind(Kind::Decision).map_or(id.seq(), |leaf| leaf.seq))?;
+    let decision = RecordedDecision::at(view, of_kind(Kind::Decision).map_or(id.seq(), |leaf| leaf.seq))?;
     let acts = leaves
         .iter()
         .filter(|leaf| leaf.state.is_some())
         .filter_map(|leaf| Some((leaf, leaf.approver.clone()?)));
     let reviews = acts.map(|(leaf, approver)| {
-        Ok(Reviewed { approver, time: leaf.time.clone(), ..read(view, leaf.seq)?.1 })
+        Ok(read(view, leaf.seq)?.1.map(|said| Reviewed { approver, time: leaf.time.clone(), ..said }))
     });
     let request = approvals::find(view, id)?.filter(|_| state != State::Expired).map(|request| Asking {
         approved_by: request.votes.into_iter().map(|(approver, _)| approver.name).collect(),
@@ -83,8 +84,8 @@ pub fn of(view: &dyn View, id: ActionId, now: Timestamp) -> Result<Option<Status
     Ok(Some(Status {
         id,
         state,
-        decision: RecordedDecision { leaf, inputs },
-        reviews: reviews.collect::<Result<_>>()?,
+        decision,
+        reviews: reviews.filter_map(Result::transpose).collect::<Result<_>>()?,
         request,
         cause: of_kind(Kind::Outcome).and_then(|leaf| leaf.reason.clone()),
         outcome: outcome::kept(view, id, now)?,
@@ -116,8 +117,7 @@ pub fn earlier_run(view: &dyn View, status: &Status, now: Timestamp) -> Result<O
     };
     for seq in (own.leaf.seq.saturating_sub(LOOK_BACK)..own.leaf.seq).rev() {
         if view.record(seq)?.is_some_and(|record| ran(&record.leaf)) {
-            let (leaf, inputs) = read(view, seq)?;
-            let other = RecordedDecision { leaf, inputs };
+            let other = RecordedDecision::at(view, seq)?;
             let id = other.leaf.id.as_ref().and_then(|id| id.parse().ok());
             if other.caller() == own.caller()
                 && fingerprint::of(&[], &other.args()) == args

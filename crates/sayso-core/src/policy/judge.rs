@@ -9,6 +9,7 @@ use super::{
     request::{Attributes, Stage},
     values::Misfits,
 };
+use crate::facts::FACTS;
 
 /// What policy says of a call.
 pub enum Judgement<'p> {
@@ -29,10 +30,10 @@ pub enum Denial<'p> {
         rule: Option<&'p Rule>,
         error: String,
     },
-    /// The rule reads an argument whose value Cedar cannot hold exactly.
+    /// The rule reads a value that Cedar cannot hold exactly, at this dotted path from `context`.
     Misfit {
         rule: &'p Rule,
-        argument: String,
+        path: String,
     },
 }
 
@@ -46,7 +47,9 @@ impl Policy {
         let (context, misfits) = request.context(&self.numbered(per_resource.concat()));
         for (at, (resource, numbers)) in request.resources.iter().zip(per_resource).enumerate() {
             let stage = request.subject.stage(resource).map_err(|error| Denial::Failed { rule: None, error });
-            match stage.and_then(|stage| self.judge_one(&stage, &numbers, &context, &misfits)) {
+            match stage.and_then(|stage| {
+                self.judge_one(&stage, &numbers, &context, (&misfits, request.facts.is_some()))
+            }) {
                 Ok(Allowed::Outright(rules)) => permits.extend(rules),
                 Ok(Allowed::IfApproved(rules)) => asking.extend(rules),
                 Err(cause) => return Judgement::Deny { resource: at, cause },
@@ -84,7 +87,7 @@ impl Policy {
             let holding = self.holding(
                 &stage.evaluator(&context, false),
                 &self.index.find(&scope(Some(resource))),
-                &misfits,
+                (&misfits, true),
             )?;
             match (&holding.forbids[..], &holding.permits[..]) {
                 ([_, ..], _) => return Err(Denial::Forbidden(self.numbered(holding.forbids))),
@@ -100,15 +103,15 @@ impl Policy {
         stage: &Stage,
         candidates: &[usize],
         context: &Attributes,
-        misfits: &Misfits<'_>,
+        known: Known<'_>,
     ) -> Result<Allowed, Denial<'_>> {
         let evaluator = stage.evaluator(context, false);
-        let unapproved = self.holding(&evaluator, candidates, misfits)?;
+        let unapproved = self.holding(&evaluator, candidates, known)?;
         if unapproved.allows() {
             return Ok(Allowed::Outright(unapproved.permits));
         }
         let approved = if candidates.iter().any(|&number| self.rules[number].reads_key("approved")) {
-            self.holding(&stage.evaluator(context, true), candidates, misfits)?
+            self.holding(&stage.evaluator(context, true), candidates, known)?
         } else {
             unapproved.clone()
         };
@@ -128,14 +131,18 @@ impl Policy {
         &self,
         evaluator: &Evaluator<'_>,
         candidates: &[usize],
-        misfits: &Misfits<'_>,
+        (misfits, has_facts): Known<'_>,
     ) -> Result<Holding, Denial<'_>> {
         let mut holding = Holding::default();
         for &number in candidates {
             let rule = &self.rules[number];
+            if !has_facts && rule.reads_key(FACTS) {
+                holding.permits.extend((rule.is_permit() && in_scope(evaluator, rule)).then_some(number));
+                continue;
+            }
             let misfit = misfits.iter().find(|path| rule.reads.iter().any(|read| read.depends_on(path)));
             if let Some(path) = misfit.filter(|_| in_scope(evaluator, rule)) {
-                return Err(Denial::Misfit { rule, argument: path[1..].join(".") });
+                return Err(Denial::Misfit { rule, path: path.join(".") });
             }
             match evaluator.evaluate(&rule.cedar) {
                 Ok(true) if rule.is_permit() => holding.permits.push(number),
@@ -147,6 +154,9 @@ impl Policy {
         Ok(holding)
     }
 }
+
+/// The values that do not fit, and whether the facts are in.
+type Known<'a> = (&'a Misfits<'a>, bool);
 
 enum Allowed {
     Outright(Vec<usize>),

@@ -1,6 +1,7 @@
 //! Policy: plain Cedar, indexed by scope, failing closed.
 
 mod index;
+mod inference;
 mod judge;
 mod names;
 mod outlook;

@@ -58,7 +58,8 @@ pub(super) fn access(expr: &Expr) -> Option<(Var, Read)> {
     Some((*var, Read { path, uses_value, loc: expr.source_loc().cloned() }))
 }
 
-fn children(expr: &Expr) -> Vec<&Expr> {
+/// From the last to the first.
+pub(super) fn children(expr: &Expr) -> Vec<&Expr> {
     match expr.expr_kind() {
         ExprKind::Lit(_) | ExprKind::Var(_) | ExprKind::Slot(_) | ExprKind::Unknown(_) => Vec::new(),
         ExprKind::If { test_expr, then_expr, else_expr } => vec![else_expr, then_expr, test_expr],

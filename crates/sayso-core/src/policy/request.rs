@@ -15,7 +15,7 @@ use super::{
     names::{self, uid},
     values::{self, Misfits},
 };
-use crate::{Source, Timestamp, tool::Tool};
+use crate::{Source, Timestamp, facts::FACTS, tool::Tool};
 
 /// Who would call what: all that is known before there is a call.
 #[derive(Clone, Copy)]
@@ -32,6 +32,9 @@ pub struct Request<'a> {
     pub subject: Subject<'a>,
     pub resources: &'a [String],
     pub args: &'a serde_json::Value,
+    /// None before they are fetched. A rule that reads them then counts as a permit that holds, or as a
+    /// forbid that does not.
+    pub facts: Option<&'a serde_json::Value>,
     pub environment: &'a str,
     pub now: Timestamp,
 }
@@ -90,11 +93,26 @@ impl<'a> Request<'a> {
     pub(super) fn context(&self, rules: &[&Rule]) -> (Attributes, Misfits<'a>) {
         let (mut context, mut misfits) = (Attributes::new(), Misfits::new());
         let is_read = |key: &str| rules.iter().any(|rule| rule.reads_key(key));
-        if is_read("args") {
-            let reads = || rules.iter().flat_map(|rule| &rule.reads).filter(|read| read.touches("args"));
-            let wanted = |name: &str| reads().any(|read| read.path.get(1).is_none_or(|read| read == name));
-            context.insert("args", values::args(self.subject.tool.args(), self.args, wanted, &mut misfits));
+        let tool = self.subject.tool;
+        let wanted = |path: &[&str]| {
+            rules
+                .iter()
+                .flat_map(|rule| &rule.reads)
+                .any(|read| read.path.iter().zip(path).all(|(a, b)| a == b))
+        };
+        for (key, fields, value) in
+            [("args", tool.args(), Some(self.args)), (FACTS, tool.fact_fields(), self.facts)]
+        {
+            if let Some(value) = value.filter(|_| is_read(key)) {
+                context.insert(key, values::record(fields, value, &wanted, &mut vec![key], &mut misfits));
+            }
         }
+        // A record that is replayed may be older than a fact. That must not read as "it has none".
+        let absent = tool
+            .facts()
+            .iter()
+            .filter(|fact| self.facts.is_some_and(|facts| facts.get(&fact.name).is_none()));
+        misfits.extend(absent.map(|fact| vec![FACTS, fact.name.as_str()]));
         if is_read("now") {
             // Left out, it makes the rules that read it fail, which denies.
             context.extend(values::datetime(self.now).map(|now| ("now", now)));

@@ -77,6 +77,13 @@ impl Rule {
         }
     }
 
+    /// What it reads under one key of the context.
+    pub(crate) fn paths_under<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a [String]> {
+        self.reads
+            .iter()
+            .filter_map(move |read| read.path.split_first().filter(|(first, _)| *first == key).map(|it| it.1))
+    }
+
     pub(super) fn reads_key(&self, key: &str) -> bool {
         self.reads.iter().any(|read| read.touches(key))
     }

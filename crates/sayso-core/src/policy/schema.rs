@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::rule::REVIEW_ACTIONS;
 use crate::{
     Applied,
+    facts::FACTS,
     tool::{Field, Fields, Shape, Tool},
 };
 
@@ -39,7 +40,7 @@ impl Builder {
     pub fn tools(mut self, tools: &[&Tool]) -> Self {
         for tool in tools {
             let groups = [tool.server(), tool.effect().as_str()].map(|id| json!({ "id": id }));
-            let applies_to = applies_to("Caller", &context_of(tool.args()), None);
+            let applies_to = applies_to("Caller", &context_of(tool.args(), tool.fact_fields()), None);
             self.0.insert(tool.name().to_owned(), json!({ "memberOf": groups, "appliesTo": applies_to }));
         }
         self
@@ -67,9 +68,10 @@ impl Builder {
 }
 
 /// The context of a call. `now` is opaque here only because no argument can be a datetime.
-pub(super) fn context_of(args: &Fields) -> Fields {
+pub(super) fn context_of(args: &Fields, facts: &Fields) -> Fields {
     let fields = [
         ("args", Shape::Record(args.clone())),
+        (FACTS, Shape::Record(facts.clone())),
         ("environment", Shape::String),
         ("now", Shape::Opaque),
         ("count", Shape::Long),
@@ -86,11 +88,15 @@ pub(super) fn context_of(args: &Fields) -> Fields {
 /// `context.tool` is a string, so testing it cannot narrow the type of `args`. An argument counts
 /// as required if any of the tools requires it; a rule that reads one that is absent fails, and denies.
 pub(super) fn review_context_of(tools: &[&Tool]) -> Fields {
-    let mut args = tools.iter().map(|tool| tool.args().clone()).reduce(Fields::or).unwrap_or_default();
-    let fields = tools.iter().flat_map(|tool| &tool.args().known);
-    let required: BTreeSet<_> = fields.filter(|(_, field)| field.required).map(|(name, _)| name).collect();
-    args.known.iter_mut().for_each(|(name, field)| field.required = required.contains(name));
-    let mut context = context_of(&args);
+    let of_any = |part: fn(&Tool) -> &Fields| {
+        let mut all = tools.iter().map(|tool| part(tool).clone()).reduce(Fields::or).unwrap_or_default();
+        let fields = tools.iter().flat_map(|tool| &part(tool).known);
+        let required: BTreeSet<_> =
+            fields.filter(|(_, field)| field.required).map(|(name, _)| name).collect();
+        all.known.iter_mut().for_each(|(name, field)| field.required = required.contains(name));
+        all
+    };
+    let mut context = context_of(&of_any(Tool::args), &of_any(Tool::fact_fields));
     let more = [("tool", Shape::String), ("source", Shape::String), ("caller", Shape::Opaque)];
     context.known.extend(more.map(|(name, shape)| (name.to_owned(), Field::new(shape, true))));
     context

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Applied, Problem,
     config::{Config, RESERVED_SERVERS},
+    facts::FACTS,
     tool::{Field, Fields, Shape},
 };
 
@@ -133,12 +134,23 @@ fn of_read(read: &Read, contexts: &[&Fields], complete: bool) -> Option<Problem>
         let records: Vec<&Fields> = if depth == 0 { contexts.to_vec() } else { level.iter().collect() };
         let fields: Vec<&Field> = records.iter().filter_map(|record| record.known.get(name)).collect();
         let argument = read.path[depth.min(1)..=depth].join(".");
-        let declare = format!(
-            "declare its type in sayso.toml, as in args.\"{}\" = {{ type = \"string\" }}",
-            read.path[depth.min(1)..].join(".")
-        );
-        if depth == 0 && !fields.is_empty() && name != "args" || records.is_empty() {
-            // What is not an argument has a fixed type, which Cedar checks.
+        let (noun, declare) = match &read.path[..] {
+            [key, fact, ..] if key == FACTS => (
+                "fact",
+                format!(
+                    "declare the `type` of `facts.{fact}` in sayso.toml, as in type = {{ replicas = \"integer\", \"note?\" = \"string\" }}"
+                ),
+            ),
+            path => (
+                "argument",
+                format!(
+                    "declare its type in sayso.toml, as in args.\"{}\" = {{ type = \"string\" }}",
+                    path[depth.min(1)..].join(".")
+                ),
+            ),
+        };
+        if depth == 0 && !fields.is_empty() && name != "args" && name != FACTS || records.is_empty() {
+            // What is neither an argument nor a fact has a fixed type, which Cedar checks.
             return None;
         } else if fields.iter().any(|field| field.secret) {
             return Some(Problem::error(format!(
@@ -148,6 +160,9 @@ fn of_read(read: &Read, contexts: &[&Fields], complete: bool) -> Option<Problem>
             let known: BTreeSet<_> = records.iter().flat_map(|record| record.known.keys()).collect();
             let problem = match depth {
                 0 => Problem::error(format!("`context` has no attribute `{name}`")),
+                _ if noun == "fact" => Problem::error(format!(
+                    "no tool in this rule's scope is known to have a fact `{argument}`"
+                )),
                 _ => Problem::error(format!("no tool in this rule's scope has an argument `{argument}`")),
             };
             let is_open =
@@ -158,8 +173,7 @@ fn of_read(read: &Read, contexts: &[&Fields], complete: bool) -> Option<Problem>
             && fields.iter().all(|it| *it.shape.item() == Shape::Opaque)
         {
             return Some(
-                Problem::error(format!("the tool's schema gives the argument `{argument}` no one type"))
-                    .help(declare),
+                Problem::error(format!("nothing gives the {noun} `{argument}` one type")).help(declare),
             );
         }
         let inner = fields.iter().filter_map(|field| match field.shape.seen().into_owned() {

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     Applied, Problem,
+    facts::FACTS,
     tool::{Fields, Tool},
 };
 
@@ -44,7 +45,7 @@ fn check_all(applied: &Applied) -> Result<Vec<Problem>, Problem> {
     let unreached: BTreeSet<_> = named.filter(|name| applied.is_unreached(name)).collect();
     let schema = compile(Builder::new(applied).names(unreached.iter().copied()).tools(&tools))?;
     let envs: BTreeMap<_, _> = environments(&schema).collect();
-    let contexts: Vec<_> = tools.iter().map(|tool| context_of(tool.args())).collect();
+    let contexts: Vec<_> = tools.iter().map(|tool| context_of(tool.args(), tool.fact_fields())).collect();
 
     let mut found = Vec::new();
     for rule in rules {
@@ -61,13 +62,15 @@ fn check_all(applied: &Applied) -> Result<Vec<Problem>, Problem> {
             found.extend(check_review(rule, applied, &tools, &unreached)?);
         }
         if scope.is_none() || !calls.is_empty() {
-            let applies_to: BTreeSet<usize> = match scope {
+            let mut applies_to: BTreeSet<usize> = match scope {
                 Some(_) => calls.iter().filter_map(|name| members.get(name)).flatten().copied().collect(),
                 None => (0..tools.len()).collect(),
             };
+            let in_scope = applies_to.len();
+            applies_to.retain(|&at| !(rule.reads_key(FACTS) && awaits_server(applied, tools[at])));
             let is_open = |name: &&str| applied.is_unreached(name) || matches!(*name, "read" | "write");
-            let incomplete =
-                applied.unreached().next().is_some() && (scope.is_none() || calls.iter().any(is_open));
+            let incomplete = applies_to.len() < in_scope
+                || applied.unreached().next().is_some() && (scope.is_none() || calls.iter().any(is_open));
             let checks = Checks {
                 contexts: applies_to.iter().map(|&at| &contexts[at]).collect(),
                 envs: applies_to.iter().filter_map(|&at| envs.get(tools[at].name())).collect(),
@@ -80,6 +83,12 @@ fn check_all(applied: &Applied) -> Result<Vec<Problem>, Problem> {
         }
     }
     Ok(found)
+}
+
+/// Whether a fact's type is yet to come, with the output schema of a server that was never reached.
+fn awaits_server(applied: &Applied, tool: &Tool) -> bool {
+    let untyped = tool.facts().iter().filter(|fact| fact.config.kind.is_none());
+    untyped.filter_map(|fact| fact.config.tool.as_ref()).any(|name| applied.is_unreached(name))
 }
 
 /// A rule for approvers is held against the tools that it compares `context.tool` with, or else all.
@@ -98,7 +107,9 @@ fn check_review(
     } else {
         named.iter().any(|it| applied.is_unreached(it))
     };
-    if unknown && rule.reads_key("args") {
+    if unknown && rule.reads_key("args")
+        || rule.reads_key(FACTS) && (unknown || tools.iter().any(|tool| awaits_server(applied, tool)))
+    {
         return Ok(Vec::new());
     }
     let reviewed: Vec<_> =
@@ -152,7 +163,7 @@ fn advise(mut problem: Problem, env: &RequestEnv<'_>) -> Problem {
     let action = env.action_entity_uid().map_or("", eid);
     if problem.message.ends_with("not found") {
         problem.help = Some(
-            "not every tool in this rule's scope has it; test it first, as in `context.args has x && …`"
+            "not every tool in this rule's scope has it; test it first, as in `context.args has x && …` or `context.facts has x && …`"
                 .into(),
         );
     } else if problem.message.contains("decimal") {

@@ -17,37 +17,29 @@ use crate::{
 /// The paths, from `context`, of values that Cedar cannot hold as they are.
 pub(super) type Misfits<'a> = Vec<Vec<&'a str>>;
 
-/// The arguments for which `wanted` holds, as `context.args`.
-pub(super) fn args<'a>(
-    fields: &Fields,
-    args: &'a Json,
-    wanted: impl Fn(&str) -> bool,
-    misfits: &mut Misfits<'a>,
-) -> Value {
-    record(fields, args, &wanted, &mut vec!["args"], misfits)
-}
-
 pub(super) fn datetime(time: Timestamp) -> Option<Value> {
     construct(&names::DATETIME, time.to_string())
 }
 
-fn record<'a>(
+/// The parts of `object`, which stands at `path`, for whose paths `wanted` holds.
+pub(super) fn record<'a>(
     fields: &Fields,
     object: &'a Json,
-    wanted: &dyn Fn(&str) -> bool,
+    wanted: &dyn Fn(&[&str]) -> bool,
     path: &mut Vec<&'a str>,
     misfits: &mut Misfits<'a>,
 ) -> Value {
     let mut attributes = BTreeMap::new();
     for (name, value) in object.as_object().into_iter().flatten() {
         let field = fields.known.get(name);
-        if value.is_null() || !wanted(name) || field.is_some_and(|field| field.secret) {
+        path.push(name);
+        if value.is_null() || !wanted(path) || field.is_some_and(|field| field.secret) {
+            path.pop();
             continue;
         }
-        path.push(name);
         let converted = match field.map(|field| &field.shape) {
             Some(Shape::Record(inner)) if value.is_object() => {
-                Some(record(inner, value, &|_| true, path, misfits))
+                Some(record(inner, value, wanted, path, misfits))
             }
             Some(shape) => whole(shape, value),
             None => None,

@@ -4,10 +4,12 @@ use indexmap::IndexSet;
 use sayso_evidence::Hash;
 use serde_json::Value;
 
-use super::{Fields, Shape, Site, Tool, fingerprint, types};
+use super::{Field, Fields, Shape, Site, Tool, Values, fingerprint, types};
 use crate::{
     Reason, Refusal, Template, World,
-    json::Object,
+    config::ArgType,
+    json::{self, Object},
+    membrane::Vault,
     text::{clip, quoted, suggest},
     world,
 };
@@ -53,28 +55,39 @@ impl Tool {
             };
             invalid(clip(&error.masked_with(subject).to_string(), 400).into_owned())
         })?;
+        let resources = self.resources(&args, site.world).map_err(invalid)?;
+        let environment = self.environment(&args, site.world).map_err(invalid)?;
+        Ok(Admitted { resources, environment, args, key })
+    }
 
-        let render = |template: &Template| {
-            template.render(site.world, MAX_RESOURCES, |path| self.texts_at(&args, path)).map_err(invalid)
-        };
+    /// What a call with these admitted arguments acts on.
+    pub(crate) fn resources(&self, args: &Value, world: &dyn World) -> Result<Vec<String>, String> {
+        let Some(templates) = &self.config.resource else { return Ok(vec![self.server().to_owned()]) };
         let mut resources = IndexSet::new();
-        match &self.config.resource {
-            None => resources.extend([self.server().to_owned()]),
-            Some(templates) => {
-                for template in &templates.0 {
-                    resources.extend(render(template)?);
-                }
-            }
+        for template in &templates.0 {
+            resources.extend(self.render(template, args, world)?);
         }
         // With no request to refuse, every rule would be satisfied; and to many tools, none means all.
         if !(1..=MAX_RESOURCES).contains(&resources.len()) {
-            return Err(invalid(format!("the call must name 1 to {MAX_RESOURCES} things to act on")));
+            return Err(format!("the call must name 1 to {MAX_RESOURCES} things to act on"));
         }
-        let environment = match &self.config.environment {
-            Some(template) => render(template)?.concat(),
-            None => world::expand(&self.environment, site.world).map_err(invalid)?,
-        };
-        Ok(Admitted { resources: resources.into_iter().collect(), environment, args, key })
+        Ok(resources.into_iter().collect())
+    }
+
+    pub(crate) fn environment(&self, args: &Value, world: &dyn World) -> Result<String, String> {
+        match &self.config.environment {
+            Some(template) => Ok(self.render(template, args, world)?.concat()),
+            None => world::expand(&self.environment, world),
+        }
+    }
+
+    pub(super) fn render(
+        &self,
+        template: &Template,
+        args: &Value,
+        world: &dyn World,
+    ) -> Result<Vec<String>, String> {
+        template.render(world, MAX_RESOURCES, |path| Values::of_args(self, args).texts_at(path))
     }
 
     /// Makes the call's key, and gives it to the tool if that takes one. The tool gets a digest,
@@ -102,26 +115,27 @@ impl Tool {
         Ok(key)
     }
 
-    /// Fills a template from admitted arguments. One that is a whole argument keeps its JSON type.
-    pub(crate) fn fill(&self, value: &Value, args: &Value, world: &dyn World) -> Result<Value, String> {
-        let Some(text) = value.as_str() else { return Ok(value.clone()) };
-        let template: Template = text.parse()?;
-        match template.whole().and_then(|path| path.iter().try_fold(args, |value, name| value.get(name))) {
-            Some(whole) => Ok(whole.clone()),
-            None => Ok(template.render(world, 1, |path| self.texts_at(args, path))?.concat().into()),
+    /// The arguments as evidence may hold them, if that is not as they are.
+    pub(crate) fn redact(&self, args: &Value) -> Option<Value> {
+        self.config.has_secret().then(|| redact_fields(&self.args, args, |field| field.secret))
+    }
+
+    /// Recorded arguments, less those that the caller did not send as they now stand.
+    pub fn as_sent(&self, args: &Value) -> Object {
+        let is_changed = |field: &Field| {
+            field.handle.is_some() || matches!(field.shape.item(), Shape::Declared(ArgType::Path, _))
+        };
+        if let Value::Object(args) = redact_fields(&self.args, args, is_changed) {
+            args
+        } else {
+            Object::new()
         }
     }
 
-    /// The arguments as evidence may hold them, if that is not as they are.
-    pub(crate) fn redact(&self, args: &Value) -> Option<Value> {
-        self.config.args.values().any(|arg| arg.secret).then(|| redact_fields(&self.args, args))
-    }
-
-    pub(super) fn texts_at(&self, args: &Value, path: &[String]) -> Result<Vec<String>, String> {
-        let mut texts = Vec::new();
-        collect_field(&self.args, args, path, &mut texts).map(|()| texts).ok_or_else(|| {
-            format!("the argument `{}` is needed, since the call is judged by it", path.join("."))
-        })
+    /// Puts the real values in place of the handles, in the arguments that are declared to take them.
+    pub(crate) fn unmask(&self, args: &mut Object, vault: Option<&Vault>) -> Result<(), Refusal> {
+        unmask_fields(&self.args, args, vault)
+            .map_err(|fault| Refusal::new(Reason::UnknownHandle, fault.to_string()))
     }
 }
 
@@ -129,6 +143,13 @@ impl Tool {
 struct Fault {
     path: Vec<String>,
     complaint: String,
+}
+
+impl Fault {
+    fn under(mut self, name: &str) -> Self {
+        self.path.push(name.to_owned());
+        self
+    }
 }
 
 impl std::fmt::Display for Fault {
@@ -152,10 +173,7 @@ fn normalise_fields(fields: &Fields, object: &mut Object, site: Site<'_>) -> Res
                 Err(Fault { path: Vec::new(), complaint: format!("is not one that the tool takes; {help}") })
             }
         };
-        result.map_err(|mut fault| {
-            fault.path.push(name.clone());
-            fault
-        })
+        result.map_err(|fault| fault.under(name))
     })
 }
 
@@ -177,14 +195,47 @@ fn normalise(shape: &Shape, value: &mut Value, site: Site<'_>) -> Result<(), Fau
     }
 }
 
-fn redact_fields(fields: &Fields, value: &Value) -> Value {
+fn unmask_fields(fields: &Fields, object: &mut Object, vault: Option<&Vault>) -> Result<(), Fault> {
+    object.iter_mut().try_for_each(|(name, value)| {
+        let unmasked = fields.known.get(name).map_or(Ok(()), |field| unmask(field, value, vault));
+        unmasked.map_err(|fault| fault.under(name))
+    })
+}
+
+/// Whatever is not a handle is refused alike, so that trying a real value tells nothing.
+fn unmask(field: &Field, value: &mut Value, vault: Option<&Vault>) -> Result<(), Fault> {
+    match (&field.handle, field.shape.item(), &mut *value) {
+        (_, _, Value::Null) => Ok(()),
+        (Some(_), _, Value::Array(items)) | (_, Shape::Record(_), Value::Array(items)) => {
+            items.iter_mut().try_for_each(|item| unmask(field, item, vault))
+        }
+        (Some(kind), shape, handle) => {
+            let real =
+                handle.as_str().zip(vault).and_then(|(handle, vault)| vault.unmask(handle, Some(kind)));
+            let real = real.ok_or_else(|| Fault {
+                path: Vec::new(),
+                complaint: format!(
+                    "takes only a handle of the kind `{kind}`, exactly as a result in this run showed it"
+                ),
+            })?;
+            let bare = matches!(shape, Shape::Long | Shape::Decimal | Shape::Bool)
+                .then(|| json::parse(real.as_bytes()).ok());
+            *value = bare.flatten().unwrap_or_else(|| real.into());
+            Ok(())
+        }
+        (None, Shape::Record(fields), Value::Object(object)) => unmask_fields(fields, object, vault),
+        _ => Ok(()),
+    }
+}
+
+fn redact_fields(fields: &Fields, value: &Value, hides: fn(&Field) -> bool) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(|item| redact_fields(fields, item)).collect(),
+        Value::Array(items) => items.iter().map(|item| redact_fields(fields, item, hides)).collect(),
         Value::Object(object) => {
             let redacted = object.iter().map(|(name, value)| match fields.known.get(name) {
-                Some(field) if field.secret => (name.clone(), REDACTED.into()),
+                Some(field) if hides(field) => (name.clone(), REDACTED.into()),
                 Some(field) if let Shape::Record(inner) = field.shape.item() => {
-                    (name.clone(), redact_fields(inner, value))
+                    (name.clone(), redact_fields(inner, value, hides))
                 }
                 _ => (name.clone(), value.clone()),
             });
@@ -192,28 +243,4 @@ fn redact_fields(fields: &Fields, value: &Value) -> Value {
         }
         other => other.clone(),
     }
-}
-
-fn collect_field(fields: &Fields, object: &Value, path: &[String], texts: &mut Vec<String>) -> Option<()> {
-    let (name, rest) = path.split_first()?;
-    collect(fields.known.get(name)?.shape.item(), object.get(name)?, rest, texts)
-}
-
-/// Adds the text of each value at `path`, going through lists. `None` if one of them is missing.
-fn collect(shape: &Shape, value: &Value, path: &[String], texts: &mut Vec<String>) -> Option<()> {
-    match (shape, value, path) {
-        (_, Value::Array(items), _) => {
-            return items.iter().try_for_each(|item| collect(shape, item, path, texts));
-        }
-        (Shape::Record(fields), _, [_, ..]) => return collect_field(fields, value, path, texts),
-        (Shape::Declared(kind, _), _, [_, ..]) => {
-            return collect(&shape.seen(), &types::view(*kind, value), path, texts);
-        }
-        (_, Value::String(text), []) => texts.push(text.clone()),
-        (_, Value::Bool(flag), []) => texts.push(flag.to_string()),
-        // 7, 7.0 and 0.7e1 are one resource.
-        (_, Value::Number(number), []) => texts.push(types::exact(number.as_str())?.to_string()),
-        _ => return None,
-    }
-    Some(())
 }

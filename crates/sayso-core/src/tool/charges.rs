@@ -4,7 +4,7 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use sayso_evidence::Hash;
 use serde_json::Value;
 
-use super::{MAX_RESOURCES, Tool, fingerprint, types::exact};
+use super::{Tool, fingerprint, types::exact};
 use crate::{
     Caller, Reason, Ruling, Template, World,
     config::{Budget, Per},
@@ -30,8 +30,7 @@ impl Tool {
         args: &Value,
         world: &dyn World,
     ) -> Result<Vec<Charge>, Ruling> {
-        let render =
-            |template: &Template| template.render(world, MAX_RESOURCES, |path| self.texts_at(args, path));
+        let render = |template: &Template| self.render(template, args, world);
         let mut charges = Vec::new();
         for (at, (name, budget)) in self.budgets.iter().enumerate() {
             let refuse = |why| Ruling {

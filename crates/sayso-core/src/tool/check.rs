@@ -1,9 +1,14 @@
 //! Holds the `[tools]` tables against the tools that the servers really have.
 
-use super::{Field, Fields, Shape, Tool};
+use super::{Field, Fields, Shape, Tool, Values};
 use crate::{
     Applied, Problem, SourceFile, Template,
-    config::{ArgType, Effect, Idempotency, ToolConfig, covers, toml_file::locate},
+    config::{
+        ArgType, Idempotency, ToolConfig, covers,
+        toml_file::{locate, locate_exactly},
+    },
+    facts,
+    text::suggest,
 };
 
 /// `file` is the config's text, if at hand, to give each problem its line.
@@ -61,6 +66,15 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
         if let Err(problem) = tool.check_probe(applied) {
             report(&["tools", setter(|table| table.probe.is_some()), "probe"], problem);
         }
+        for (keys, problem) in
+            facts::problems(applied, tool).into_iter().chain(tool.membrane_problems(applied))
+        {
+            let is_set = |name: &&str| {
+                file.and_then(|file| locate_exactly(file, &[&["tools", name], &keys[..]].concat())).is_some()
+            };
+            let table = tables.iter().map(|(name, _)| *name).rfind(is_set).unwrap_or(&tool.name);
+            report(&[&["tools", table], &keys[..]].concat(), problem);
+        }
         for (name, budget) in &tool.budgets {
             if let Some(Err(problem)) =
                 budget.templates().map(|template| tool.check_holes(template)).find(Result::is_err)
@@ -92,7 +106,7 @@ impl Tool {
     /// Whether its resources are whole `path` arguments, and so always absolute.
     pub fn acts_on_paths(&self) -> bool {
         let is_path = |template: &Template| {
-            let field = template.whole().and_then(|path| self.hole(&self.args, path).ok());
+            let field = template.whole().and_then(|path| self.check_hole(path, false).ok());
             field.is_some_and(|field| matches!(field.shape.item(), Shape::Declared(ArgType::Path, _)))
         };
         self.config.resource.as_ref().is_some_and(|templates| templates.0.iter().all(is_path))
@@ -100,10 +114,18 @@ impl Tool {
 
     /// The field that each hole names.
     pub(crate) fn check_holes(&self, template: &Template) -> Result<Vec<Field>, Problem> {
-        template.holes().map(|path| self.hole(&self.args, path)).collect()
+        template.holes().map(|path| self.check_hole(path, false)).collect()
     }
 
-    fn hole(&self, fields: &Fields, path: &[String]) -> Result<Field, Problem> {
+    pub(crate) fn check_hole(&self, path: &[String], takes_objects: bool) -> Result<Field, Problem> {
+        if Values::fact_path(self, path).is_some() {
+            return Err(Problem::error("only a fact or a lock can be made from facts")
+                .help("use the call's arguments here"));
+        }
+        self.hole(&self.args, path, takes_objects)
+    }
+
+    fn hole(&self, fields: &Fields, path: &[String], takes_objects: bool) -> Result<Field, Problem> {
         let (name, rest) = path.split_first().ok_or_else(|| Problem::error("a hole is empty"))?;
         let field = fields.known.get(name).ok_or_else(|| {
             let problem =
@@ -117,8 +139,10 @@ impl Tool {
             _ if field.secret => {
                 Err(Problem::error(format!("`{name}` is secret, so no template may use it")))
             }
-            (_, Shape::Record(inner), [_, ..]) => self.hole(inner, rest),
-            (Shape::Record(inner), _, []) => {
+            (_, Shape::Record(inner), [_, ..]) => self.hole(inner, rest, takes_objects),
+            (Shape::Record(inner), _, [])
+                if !takes_objects || inner.known.values().any(|field| field.secret) =>
+            {
                 Err(Problem::error(format!("`{name}` is an object; name one of its fields"))
                     .suggest("", inner.known.keys()))
             }
@@ -142,25 +166,53 @@ impl Tool {
 
     fn check_probe(&self, applied: &Applied) -> Result<(), Problem> {
         let Some(probe) = &self.config.probe else { return Ok(()) };
-        for text in probe.args.values().chain([&probe.equals]).filter_map(|value| value.as_str()) {
-            self.check_holes(&text.parse().map_err(Problem::error)?)?;
+        for template in probe.args.values().chain([&probe.equals]).flat_map(Template::all_in) {
+            self.check_holes(&template.map_err(Problem::error)?)?;
         }
-        match applied.tool(&probe.tool) {
-            None if applied.is_unreached(&probe.tool) => Ok(()),
-            None => Err(Problem::error(format!("there is no tool `{}`", probe.tool))
-                .suggest(&probe.tool, applied.tools().map(|it| it.name()))),
-            Some(tool) if tool.effect() != Effect::Read || tool.is_hosted => {
-                Err(Problem::error(format!("`{}` cannot be a probe", probe.tool))
-                    .help("a probe is a server's tool with effect = \"read\""))
-            }
-            Some(tool) => {
-                match probe.args.keys().find(|name| !tool.args.open && !tool.args.known.contains_key(*name)) {
-                    Some(name) => Err(Problem::error(format!("`{}` has no argument `{name}`", tool.name))
-                        .suggest(name, tool.args.known.keys())),
-                    None => Ok(()),
-                }
-            }
+        facts::check_read(applied, &probe.tool, probe.args.keys(), "a probe")
+    }
+
+    /// Each comes with the keys, in the tool's table, that lead to it.
+    fn membrane_problems(&self, applied: &Applied) -> Vec<(Vec<&str>, Problem)> {
+        let mut found = Vec::new();
+        for name in self.added_arguments().filter(|name| self.args.known.contains_key(*name)) {
+            let problem = Problem::error(format!("`{}` already has an argument `{name}`", self.name));
+            found.push((
+                vec![name],
+                problem.help(format!("leave this key out; a client can send `_meta[\"sayso/{name}\"]`")),
+            ));
         }
+        let tables = || applied.config().tools.values();
+        let masks = || {
+            tables().flat_map(|table| {
+                [&table.mask].into_iter().chain(table.facts.values().map(|fact| &fact.mask))
+            })
+        };
+        let kinds =
+            || masks().flat_map(|mask| mask.values()).chain(tables().flat_map(|table| &table.mask_patterns));
+        for (name, kind) in
+            self.config.args.iter().filter_map(|(name, arg)| Some((name, arg.handle.as_ref()?)))
+        {
+            let problem = if self.is_hosted {
+                Problem::error(format!("`{}` is hosted, so it can take no handle", self.name))
+            } else if !kinds().any(|made| made == kind) {
+                let help = suggest(kind, kinds())
+                    .unwrap_or("declare it in the `mask` of a tool that returns it".into());
+                Problem::warning(format!(
+                    "nothing makes a handle of the kind `{kind}`, so every call is denied"
+                ))
+                .help(help)
+            } else {
+                continue;
+            };
+            found.push((vec!["args", name], problem));
+        }
+        if self.is_hosted && !self.config.mask.is_empty() {
+            let problem =
+                Problem::error(format!("`{}` is hosted, so sayso never sees its results", self.name));
+            found.push((vec!["mask"], problem.help("mask them in the host")));
+        }
+        found
     }
 
     /// Otherwise the model could make up an environment that no rule mentions.

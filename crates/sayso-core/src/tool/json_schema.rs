@@ -10,11 +10,20 @@ use super::shape::{Field, Fields, Shape};
 const MAX_NODES: usize = 20_000;
 const MAX_DEPTH: usize = 24;
 
+impl Shape {
+    pub(crate) fn of_schema(schema: &Value) -> Self {
+        Reader { root: schema, references: Vec::new(), nodes: 0 }
+            .read(schema, 0)
+            .shape
+            .unwrap_or(Self::Opaque)
+    }
+}
+
 impl Fields {
     /// The arguments that a tool's input schema provides for.
     pub fn of_schema(schema: &Value) -> Self {
-        match (Reader { root: schema, references: Vec::new(), nodes: 0 }).read(schema, 0).shape {
-            Some(Shape::Record(fields)) => fields,
+        match Shape::of_schema(schema) {
+            Shape::Record(fields) => fields,
             _ => Self { known: BTreeMap::new(), open: true },
         }
     }

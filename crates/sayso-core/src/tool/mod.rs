@@ -4,16 +4,17 @@ mod admit;
 mod charges;
 mod check;
 mod definition;
+mod exposed;
 pub(crate) mod fingerprint;
 mod json_schema;
 mod shape;
 pub(crate) mod types;
+mod values;
 
 use std::sync::OnceLock;
 
 use serde_json::Value;
 
-pub(crate) use self::check::config_problems;
 pub use self::{
     admit::{Admitted, MAX_RESOURCES},
     charges::Charge,
@@ -21,9 +22,12 @@ pub use self::{
     shape::{Field, Fields, Shape},
     types::Site,
 };
+pub(crate) use self::{check::config_problems, values::Values};
 use crate::{
-    Span,
-    config::{Budget, Config, Effect, Mode, ServerConfig, ToolConfig, covers},
+    Span, Template,
+    config::{Budget, Config, Effect, Expect, Mode, ServerConfig, ToolConfig, covers},
+    facts::Fact,
+    membrane::Masks,
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(300);
@@ -42,16 +46,22 @@ pub struct Tool {
     is_hosted: bool,
     /// Those that it is charged to, by name.
     budgets: Vec<(String, Budget)>,
+    facts: Vec<Fact>,
+    /// The facts as rules see them: what is declared, and what the rules' use of the rest implies.
+    pub(crate) fact_fields: Fields,
+    masks: Masks,
     /// Compiled on first use, so that start-up does not pay for tools that are never called.
     validator: OnceLock<Result<jsonschema::Validator, String>>,
 }
 
 impl Tool {
     /// All the tools of one server.
-    pub(crate) fn all_of(config: &Config, server: &str, definition: &ServerDefinition) -> Vec<Self> {
-        let Some(settings) = config.servers.get(server) else { return Vec::new() };
+    pub(crate) fn all_of(config: &Config, server: &str, definitions: &Definitions) -> Vec<Self> {
+        let Some((settings, definition)) = config.servers.get(server).zip(definitions.get(server)) else {
+            return Vec::new();
+        };
         let new = |name: &str, definition, defaults| {
-            Self::new(config, (server, settings), name, definition, defaults)
+            Self::new((config, definitions), (server, settings), name, definition, defaults)
         };
         let listed =
             definition.tools.iter().filter(|(name, _)| ![READ_RESOURCE, GET_PROMPT].contains(&name.as_str()));
@@ -64,11 +74,17 @@ impl Tool {
     /// Stands for a tool that is no longer applied, so that its calls can still be rejected or reconciled.
     pub(crate) fn gone(name: &str) -> Self {
         let (server, name) = name.split_once('.').unwrap_or((name, ""));
-        Self::new(&Config::default(), (server, &ServerConfig::default()), name, Value::Null, None)
+        Self::new(
+            (&Config::default(), &Definitions::new()),
+            (server, &ServerConfig::default()),
+            name,
+            Value::Null,
+            None,
+        )
     }
 
     fn new(
-        config: &Config,
+        (config, definitions): (&Config, &Definitions),
         (server, settings): (&str, &ServerConfig),
         name: &str,
         definition: Value,
@@ -77,11 +93,12 @@ impl Tool {
         let name = format!("{server}.{name}");
         let is_built_in = built_in.is_some();
         let mut merged = built_in.unwrap_or_default();
-        // A pattern is written with the server's own tools in mind.
-        for (_, table) in
-            config.tables_for(&name).into_iter().filter(|(pattern, _)| !is_built_in || *pattern == name)
-        {
-            merged.overlay(table);
+        for (pattern, table) in config.tables_for(&name) {
+            // A pattern is written with the server's own tools in mind. What it masks in text holds for any text.
+            match is_built_in && pattern != name {
+                true => merged.mask_patterns.extend(table.mask_patterns.clone()),
+                false => merged.overlay(table),
+            }
         }
         merged.timeout = merged.timeout.or(settings.timeout);
         let mut args = Fields::of_schema(&definition["inputSchema"]);
@@ -91,7 +108,14 @@ impl Tool {
         let budgets = config.budgets.iter().filter(|(_, budget)| {
             budget.tools.0.iter().any(|pattern| *pattern == name || !is_built_in && covers(pattern, &name))
         });
+        let facts: Vec<_> =
+            merged.facts.iter().map(|(name, fact)| Fact::new(name, fact, definitions)).collect();
+        let known =
+            facts.iter().map(|fact| (fact.name.clone(), Field::new(fact.shape.clone(), true))).collect();
         Self {
+            facts,
+            fact_fields: Fields { known, open: false },
+            masks: Masks::new(&merged.mask, &merged.mask_patterns, &config.patterns),
             server_len: server.len(),
             environment: settings
                 .environment
@@ -163,12 +187,38 @@ impl Tool {
     }
 
     /// Whether running it twice by mistake would do harm.
-    pub(crate) fn guards_repeats(&self) -> bool {
+    pub fn guards_repeats(&self) -> bool {
         self.effect() == Effect::Write && self.config.repeatable != Some(true)
     }
 
     pub(crate) fn budgets(&self) -> &[(String, Budget)] {
         &self.budgets
+    }
+
+    pub(crate) fn facts(&self) -> &[Fact] {
+        &self.facts
+    }
+
+    pub(crate) fn fact_fields(&self) -> &Fields {
+        &self.fact_fields
+    }
+
+    pub fn masks(&self) -> &Masks {
+        &self.masks
+    }
+
+    /// A read takes none, though a pattern may give it some.
+    pub(crate) fn locks(&self) -> &[Template] {
+        self.config.lock.as_ref().filter(|_| self.effect() == Effect::Write).map_or(&[], |locks| &locks.0)
+    }
+
+    pub fn has_locks(&self) -> bool {
+        !self.locks().is_empty()
+    }
+
+    /// The paths of the facts that a call must make claims about.
+    pub(crate) fn required_claims(&self) -> &[String] {
+        if let Some(Expect::Required(facts)) = &self.config.expect { facts } else { &[] }
     }
 
     /// Its environment, if that is the same for every call and every process.

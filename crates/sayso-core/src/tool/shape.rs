@@ -32,11 +32,13 @@ pub struct Field {
     pub required: bool,
     pub is_enum: bool,
     pub secret: bool,
+    /// The kind of handle that it takes in place of its value.
+    pub handle: Option<String>,
 }
 
 impl Field {
     pub(crate) fn new(shape: Shape, required: bool) -> Self {
-        Self { shape, required, is_enum: false, secret: false }
+        Self { shape, required, is_enum: false, secret: false, handle: None }
     }
 }
 
@@ -68,7 +70,8 @@ impl Fields {
             if let Some(kind) = config.kind {
                 *shape = Shape::Declared(kind, config.clone());
             }
-            field.secret |= config.secret;
+            field.secret |= config.is_secret();
+            field.handle = config.handle.clone().or(field.handle.take());
             return true;
         }
         if *shape == Shape::Opaque {
@@ -156,10 +159,8 @@ impl Shape {
                 for (name, field) in b.known {
                     let merged = match a.known.remove(&name) {
                         Some(twin) => Field {
-                            shape: twin.shape.and(field.shape),
-                            required: twin.required || field.required,
                             is_enum: twin.is_enum || field.is_enum,
-                            secret: false,
+                            ..Field::new(twin.shape.and(field.shape), twin.required || field.required)
                         },
                         None => field,
                     };

@@ -29,6 +29,7 @@ pub(super) const SUBSCRIBE: &str = "resources/subscribe";
 pub(super) const OWN_META: &str = "sayso/";
 const KEY: &str = "sayso/idempotency-key";
 const JUSTIFICATION: &str = "sayso/justification";
+const EXPECT: &str = "sayso/expect";
 const PROBE_PACE: Duration = Duration::from_millis(250);
 
 impl Gateway {
@@ -47,8 +48,18 @@ impl Gateway {
             Value::String(text) => Ok(Some(text.clone())),
             _ => Err(Box::new(request.reject(code::INVALID_PARAMS, format!("`{name}` must be a string")))),
         });
+        let expect = match &request.param("_meta")[EXPECT] {
+            Value::Null => Vec::new(),
+            Value::Array(claims) => claims.clone(),
+            _ => {
+                return Err(request
+                    .reject(code::INVALID_PARAMS, format!("`{EXPECT}` must be a list"))
+                    .into());
+            }
+        };
         let tool = ToolRef::Exposed { only: turn.session.only.clone(), name };
-        let proposal = Proposal { key: key?, justification: justification?, ..Proposal::of(tool, args) };
+        let proposal =
+            Proposal { key: key?, justification: justification?, expect, ..Proposal::of(tool, args) };
         Ok(self.propose(turn, proposal, request).await)
     }
 
@@ -121,7 +132,7 @@ impl Gateway {
         params: &mut Object,
     ) -> Result<Reply, StoreError> {
         let session = turn.session.clone();
-        let mut forward = Forward::new(self, turn, params);
+        let mut forward = Forward::new(self, turn, Some(proposal), params);
         let reply = self.runtime.call(&session.caller, proposal, &mut forward).await;
         // Only now, so that a late answer cannot be recorded before the call is given up.
         if let Some((ticket, late)) = forward.late.take() {
@@ -139,7 +150,7 @@ impl Gateway {
             let probe = |due: Due| async {
                 let session = Session::for_one_request(Caller::local("sayso"), None);
                 let (mut turn, _listening) = Turn::detached(session, false, CancellationToken::new());
-                self.runtime.probe(due, &mut Forward::new(self, &mut turn, &mut Object::new())).await
+                self.runtime.probe(due, &mut Forward::new(self, &mut turn, None, &mut Object::new())).await
             };
             join_all(due.into_iter().map(probe)).await;
         }

@@ -68,10 +68,11 @@ impl Gateway {
         turn.complete_list(json!({ "tools": tools }))
     }
 
-    /// The tools that a caller could be allowed, for a door that is not MCP.
-    pub async fn tools_for(&self, caller: &Caller) -> Vec<Arc<Tool>> {
+    /// The tools that a caller could be allowed, each with the definition to show, for a door that is not MCP.
+    pub async fn tools_for(&self, caller: &Caller) -> Vec<(Arc<Tool>, Value)> {
         let applied = self.settled(&Session::for_one_request(caller.clone(), None)).await;
-        self.shown(&applied, caller).filter(|tool| caller.is_host || !tool.is_hosted()).cloned().collect()
+        let shown = self.shown(&applied, caller).filter(|tool| caller.is_host || !tool.is_hosted());
+        shown.map(|tool| (tool.clone(), tool.exposed(&applied))).collect()
     }
 
     fn shown<'a>(&'a self, applied: &'a Applied, caller: &'a Caller) -> impl Iterator<Item = &'a Arc<Tool>> {
@@ -87,7 +88,7 @@ impl Gateway {
         let expose = |tool: &Arc<Tool>| {
             let name = applied.exposed_name(session.only(), tool.server(), tool.own_name());
             applied.exposed_tool(session.only(), &name).filter(|exposed| Arc::ptr_eq(exposed, tool))?;
-            let mut definition = tool.definition().clone();
+            let mut definition = tool.exposed(applied);
             definition["name"] = name.into();
             Some(definition)
         };

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use sayso_core::{
-    Applied, Call, Offer, ToolRef,
+    Applied, Call, Offer, Proposal, ToolRef,
     config::Effect,
+    facts::Lookup,
     json::Object,
     ledger::{Cause, Ticket},
 };
@@ -20,11 +21,11 @@ use super::{
 };
 use crate::{
     upstream::{Connection, Event, Exchange, Link, Live, Outgoing, Server},
-    wire::{self, LOG_LEVELS, RpcError, meta},
+    wire::{self, LOG_LEVELS, RpcError, code, meta},
 };
 
 /// How long a call waits for its server to start.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const START_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a cancelled write is given to say how it ended.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a write that was given up is still listened for.
@@ -38,6 +39,8 @@ pub(super) struct Forward<'a> {
     turn: &'a mut Turn,
     /// The request's other members. Only those named here are passed on.
     params: &'a mut Object,
+    /// None for a probe, of which no client hears.
+    proposal: Option<&'a Proposal>,
     server: Option<(Arc<Server>, Option<Arc<Live>>)>,
     /// A write that was given up, and whose server may yet answer.
     pub late: Option<(Ticket, Exchange)>,
@@ -91,14 +94,23 @@ impl Executor for Forward<'_> {
         }
     }
 
+    fn fetch(&self, lookup: &Lookup) -> impl Future<Output = Outcome> + Send {
+        self.gateway.look_up(self.turn.session.caller.name.clone(), lookup)
+    }
+
     fn caller_has_left(&self) -> bool {
         self.turn.has_left()
     }
 }
 
 impl<'a> Forward<'a> {
-    pub fn new(gateway: &'a Gateway, turn: &'a mut Turn, params: &'a mut Object) -> Self {
-        Self { gateway, turn, params, server: None, late: None }
+    pub fn new(
+        gateway: &'a Gateway,
+        turn: &'a mut Turn,
+        proposal: Option<&'a Proposal>,
+        params: &'a mut Object,
+    ) -> Self {
+        Self { gateway, turn, proposal, params, server: None, late: None }
     }
 
     async fn subscribe(&mut self, server: &Server, live: &Live, call: &Call) -> Outcome {
@@ -120,21 +132,26 @@ impl<'a> Forward<'a> {
     }
 
     /// A stateless server asks for input by ending the request. A stateless client can take that as
-    /// it is, and call again. Otherwise the gateway asks the client and makes the next round itself.
+    /// it is, and call again. Otherwise the gateway asks the client and makes the next round itself. It
+    /// does so behind a membrane too, since the server's `requestState` may hold real values.
     async fn converse(&mut self, connection: &Connection, permit: &Permit) -> Outcome {
         let link = connection.link_for(self.turn.stateless).await;
         if let Some(level) = self.turn.log_level.filter(|_| !link.is_stateless()) {
             Box::pin(connection.want_logs(level)).await;
         }
         let mut outcome = self.exchange(link, permit).await;
+        let (gateway, call) = (self.gateway, permit.call());
+        let has_membrane = || gateway.runtime.applied().has_membrane();
         for round in 0..=MAX_ROUNDS {
             match (outcome.cause, &outcome.body) {
-                (Cause::InputRequired, Some(asked)) if !self.turn.stateless || permit.is_single() => {
+                (Cause::InputRequired, Some(asked))
+                    if !self.turn.stateless || permit.is_single() || has_membrane() =>
+                {
                     if round == MAX_ROUNDS {
                         break;
                     }
                     let asked: Value = serde_json::from_str(asked.get()).unwrap_or_default();
-                    if let Err(error) = Box::pin(self.gather(asked)).await {
+                    if let Err(error) = Box::pin(self.gather(call, asked)).await {
                         return Outcome::without_answer(Cause::InputRequired, error.message());
                     }
                     outcome = Box::pin(self.exchange(link, permit)).await;
@@ -158,11 +175,13 @@ impl<'a> Forward<'a> {
     }
 
     /// Gets the input that a result asks for, ready for the next round.
-    async fn gather(&mut self, asked: Value) -> Result<(), RpcError> {
+    async fn gather(&mut self, call: &Call, asked: Value) -> Result<(), RpcError> {
         let mut answers = Object::new();
         for (key, request) in asked["inputRequests"].as_object().into_iter().flatten() {
-            let (method, mut params) =
-                (request["method"].as_str().unwrap_or_default(), request["params"].clone());
+            let (method, mut params) = (
+                request["method"].as_str().unwrap_or_default(),
+                self.masked(call, request["params"].clone()).await?,
+            );
             if params["mode"] == "url" && params["elicitationId"].is_null() && !self.turn.stateless {
                 params["elicitationId"] = key.as_str().into();
             }
@@ -209,10 +228,12 @@ impl<'a> Forward<'a> {
             let wait = match ending(event) {
                 Ok(outcome) => return outcome,
                 Err(Event::Notification { method, params }) => {
-                    self.relay_notification(&method, params).then_some(patience.duration())
+                    Box::pin(self.relay_notification(call, &method, params))
+                        .await
+                        .then_some(patience.duration())
                 }
                 Err(Event::Request { id, method, params }) => {
-                    Box::pin(self.relay_request(link, id, &method, params)).await;
+                    Box::pin(self.relay_request(call, link, id, &method, params)).await;
                     Some(
                         patience.duration()
                             + if self.turn.stateless { Duration::ZERO } else { INPUT_PATIENCE },
@@ -226,29 +247,22 @@ impl<'a> Forward<'a> {
         }
     }
 
-    /// The request is made anew from the checked call, so nothing unchecked can stand in for it.
+    /// The call's request, with what the client's own adds to it.
     fn outgoing<'c>(&self, link: &Link, call: &'c Call) -> Outgoing<'c> {
-        let (tool, stateless) = (call.tool(), link.is_stateless());
         let passed = |keys: &[&str]| -> Object {
             let members =
                 self.params.iter().filter(|(key, value)| keys.contains(&key.as_str()) && !value.is_null());
             members.map(|(key, value)| (key.clone(), value.clone())).collect()
         };
-        let mut outgoing = Outgoing { peer: Some(self.turn.session.peer.clone()), ..Outgoing::default() };
-        let checked =
-            call.args().as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
+        let mut outgoing = Outgoing { peer: Some(self.turn.session.peer.clone()), ..request_for(link, call) };
         if call.via() == Some(COMPLETE) {
-            let kind = if call.args().get("uri").is_some() { "ref/resource" } else { "ref/prompt" };
-            (outgoing.method, outgoing.params) = (COMPLETE, passed(&["argument", "context"]));
-            outgoing.params.insert(
-                "ref".into(),
-                checked.chain([("type".into(), kind.into())]).collect::<Object>().into(),
+            let mut subject = std::mem::replace(&mut outgoing.params, passed(&["argument", "context"]));
+            subject.insert(
+                "type".into(),
+                if subject.contains_key("uri") { "ref/resource" } else { "ref/prompt" }.into(),
             );
-        } else if tool.is_built_in() {
-            (outgoing.method, outgoing.params) = (tool.own_name(), checked.collect());
-        } else {
-            (outgoing.method, outgoing.arguments) = ("tools/call", Some(call.args_json()));
-            outgoing.params.insert("name".into(), tool.own_name().into());
+            outgoing.method = COMPLETE;
+            outgoing.params.insert("ref".into(), subject.into());
         }
 
         let given = self.params.get("_meta").and_then(Value::as_object).into_iter().flatten();
@@ -257,9 +271,8 @@ impl<'a> Forward<'a> {
         });
         outgoing.meta = own.map(|(key, value)| (key.clone(), value.clone())).collect();
         outgoing.wants_progress = !self.progress_token().is_null();
-        if stateless {
+        if link.is_stateless() {
             outgoing.params.extend(passed(&["inputResponses", "requestState"]));
-            outgoing.headers = wire::headers::params(&tool.definition()["inputSchema"], call.args());
             // Extensions bring methods that the gateway would not know how to judge.
             let relayed = ["elicitation", "sampling", "roots"]
                 .map(|name| Some((name.to_owned(), self.turn.capabilities.get(name)?.clone())));
@@ -276,38 +289,65 @@ impl<'a> Forward<'a> {
         self.params.get("_meta").map_or(&Value::Null, |meta| &meta["progressToken"])
     }
 
-    /// Returns whether it shows that the call is getting on.
-    fn relay_notification(&self, method: &str, mut params: Value) -> bool {
-        let is_progress = method == "notifications/progress";
-        if is_progress {
-            params["progressToken"] = self.progress_token().clone();
+    fn masked(&self, call: &Call, params: Value) -> impl Future<Output = Result<Value, RpcError>> + use<'a> {
+        let (gateway, session, proposal, tool) =
+            (self.gateway, self.turn.session.clone(), self.proposal, call.tool().clone());
+        async move {
+            let masked = gateway.masked(&session, tool.server(), proposal, params).await;
+            masked.ok_or_else(|| RpcError::new(code::INTERNAL_ERROR, "the request cannot be masked"))
         }
+    }
+
+    /// Returns whether it shows that the call is getting on.
+    async fn relay_notification(&mut self, call: &Call, method: &str, params: Value) -> bool {
+        let is_progress = method == "notifications/progress";
         let wanted = match method {
             "notifications/message" => self.turn.wants_log(&params),
             _ if is_progress => !self.progress_token().is_null(),
             _ => !self.turn.stateless,
         };
-        if wanted {
+        if wanted && let Ok(mut params) = self.masked(call, params).await {
+            if is_progress {
+                params["progressToken"] = self.progress_token().clone();
+            }
             self.turn.notify(method, &params);
         }
         is_progress
     }
 
-    async fn relay_request(&mut self, link: &Arc<Link>, id: Value, method: &str, params: Value) {
-        if let Err(error) = self.turn.check_can_answer(method) {
-            link.respond(&id, &Err(error));
-        } else if self.turn.stateless {
-            link.respond(&id, &self.gateway.ask_client(self.turn, self.params, method, params).await);
-        } else {
-            let (link, answer) = (link.clone(), self.turn.ask(method, &params));
-            tokio::spawn(async move { link.respond(&id, &answer.await) });
+    async fn relay_request(&mut self, call: &Call, link: &Arc<Link>, id: Value, method: &str, params: Value) {
+        match self.turn.check_can_answer(method).and(self.masked(call, params).await) {
+            Err(error) => link.respond(&id, &Err(error)),
+            Ok(params) if self.turn.stateless => {
+                link.respond(&id, &self.gateway.ask_client(self.turn, self.params, method, params).await)
+            }
+            Ok(params) => {
+                let (link, answer) = (link.clone(), self.turn.ask(method, &params));
+                tokio::spawn(async move { link.respond(&id, &answer.await) });
+            }
         }
     }
 }
 
+/// Made anew from the checked call, so that nothing unchecked can stand in for it.
+pub(super) fn request_for<'c>(link: &Link, call: &'c Call) -> Outgoing<'c> {
+    let (tool, mut outgoing) = (call.tool(), Outgoing::default());
+    if tool.is_built_in() {
+        (outgoing.method, outgoing.params) =
+            (tool.own_name(), call.args().as_object().cloned().unwrap_or_default());
+    } else {
+        (outgoing.method, outgoing.arguments) = ("tools/call", Some(call.args_json()));
+        outgoing.params.insert("name".into(), tool.own_name().into());
+    }
+    if link.is_stateless() {
+        outgoing.headers = wire::headers::params(&tool.definition()["inputSchema"], call.args());
+    }
+    outgoing
+}
+
 /// The outcome, if the event ends its request.
 #[expect(clippy::result_large_err, reason = "it hands the event back")]
-fn ending(event: Event) -> Result<Outcome, Event> {
+pub(super) fn ending(event: Event) -> Result<Outcome, Event> {
     Ok(match event {
         Event::Result(result) => match wire::result::classify(result.get()) {
             Some((cause, _)) => Outcome::with_body(cause, result),

@@ -77,10 +77,7 @@ impl Gateway {
         if state == State::Approved || is_claimed && waiting.is_keyed {
             return self.call_once(turn, proposal, params).await;
         }
-        Ok(match self.runtime.status(waiting.id).await? {
-            Some(status) => waiting.overtaken(&status),
-            None => waiting,
-        })
+        self.runtime.overtaken(&turn.session.caller, proposal, waiting).await
     }
 
     async fn wait_for_person(

@@ -147,6 +147,11 @@ impl Listener<'_> {
             }
             _ => None,
         };
+        let passed = match passed {
+            // A client knows the URI that it subscribed to, and must be able to tell it again.
+            Some(params) if method != UPDATED => self.gateway.masked(session, server, None, params).await,
+            other => other,
+        };
         if let Some(params) = passed {
             self.send(method, params).await;
         }

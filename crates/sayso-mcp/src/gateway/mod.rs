@@ -7,6 +7,7 @@ mod greeting;
 mod holding;
 mod insistent;
 mod listener;
+mod lookups;
 mod parking;
 mod replies;
 mod resources;
@@ -16,7 +17,7 @@ mod turn;
 
 use std::{sync::Arc, time::Duration};
 
-use sayso_core::{Reason, Refusal, text::clip};
+use sayso_core::{Proposal, Reason, Refusal, text::clip};
 use sayso_runtime::Runtime;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -29,6 +30,7 @@ pub(crate) use self::{
 };
 use crate::{
     Servers,
+    upstream::Web,
     wire::{
         self, Answer, code,
         incoming::{Incoming, Rejection, Request},
@@ -42,6 +44,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Gateway {
     runtime: Runtime,
     servers: Servers,
+    web: Web,
     first_contacts: catalog::FirstContacts,
     resources: resources::Directory,
     parked: parking::Parked,
@@ -61,6 +64,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             runtime,
             servers,
+            web: Web::default(),
             first_contacts: Default::default(),
             resources: Default::default(),
             parked: Default::default(),
@@ -210,6 +214,21 @@ impl Gateway {
                 Err(request.reject(code::METHOD_NOT_FOUND, message).into())
             }
         }
+    }
+
+    /// A server's own words, fit for this session. None if they must be withheld.
+    async fn masked(
+        &self,
+        session: &Session,
+        server: &str,
+        call: Option<&Proposal>,
+        value: Value,
+    ) -> Option<Value> {
+        if !self.runtime.applied().has_membrane() {
+            return Some(value);
+        }
+        let masked = self.runtime.mask(&session.caller, server, call, &value.to_string()).await.ok()?;
+        masked.map_or(Some(value), |json| serde_json::from_str(&json).ok())
     }
 
     /// Records a refusal, and words its one error.

@@ -51,6 +51,7 @@ impl Gateway {
         let fetched = join_all(servers.iter().map(|(server, _)| self.fetch(server, list))).await;
         let mut shown = Vec::new();
         for ((server, tool), entries) in servers.iter().zip(fetched) {
+            let mut own = Vec::new();
             for mut entry in entries {
                 let Some(name) = entry[list.name].as_str().map(str::to_owned) else { continue };
                 if list != TEMPLATES
@@ -65,7 +66,11 @@ impl Gateway {
                 if list == PROMPTS && applied.sole_server(session.only()).is_none() {
                     entry["name"] = format!("{}__{name}", server.name).into();
                 }
-                shown.push(entry);
+                own.push(entry);
+            }
+            // As one message, so that a long list costs one look at the store.
+            if let Some(Value::Array(masked)) = self.masked(session, &server.name, None, own.into()).await {
+                shown.extend(masked);
             }
         }
         turn.complete_list(json!({ list.key: shown }))

@@ -1,39 +1,28 @@
 //! The streamable HTTP transport, toward a server.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
+use hyper_util::client::legacy;
 use parking_lot::Mutex;
 use sayso_core::{World, config::ServerConfig, ledger::Cause, world::expand};
 use tokio::time::{sleep, timeout};
 
-use super::link::{Link, Transport};
+use super::{
+    client::{CONNECT_TIMEOUT, Client, unreachable},
+    link::{Link, Transport},
+};
 use crate::wire::{
     framing::{Bounded, Envelope, Events, Frame},
     headers,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than common servers keep a connection. If one closed it just as a write went out,
-/// nobody could tell whether that write ran.
-const IDLE_CONNECTION: Duration = Duration::from_millis(1500);
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-
-#[derive(Clone)]
-enum Client {
-    Plain(legacy::Client<HttpConnector, Full<Bytes>>),
-    Tls(legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
-}
 
 pub struct Endpoint {
     client: Client,
@@ -59,20 +48,7 @@ impl Endpoint {
                 parsed.ok_or_else(|| format!("the header `{name}` has a character that no header can"))?;
             headers.insert(name, value);
         }
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_idle_timeout(IDLE_CONNECTION).pool_timer(TokioTimer::new());
-        let client = if uri.scheme_str() == Some("https") {
-            connector.enforce_http(false);
-            let tls = HttpsConnectorBuilder::new()
-                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
-                .map_err(|error| format!("no root certificates: {error}"))?;
-            Client::Tls(builder.build(tls.https_only().enable_http1().wrap_connector(connector)))
-        } else {
-            Client::Plain(builder.build(connector))
-        };
+        let client = Client::new(uri.scheme_str() == Some("https"))?;
         Ok(Self { client, uri: Mutex::new(uri), headers, session: Mutex::new(None) })
     }
 
@@ -135,10 +111,7 @@ impl Endpoint {
         );
         all.extend(self.session.lock().clone().map(|session| (headers::SESSION, session)));
         all.extend(more.iter().filter_map(|(name, text)| Some((name.clone(), headers::encode(text)?))));
-        match &self.client {
-            Client::Plain(client) => client.request(request),
-            Client::Tls(client) => client.request(request),
-        }
+        self.client.request(request)
     }
 
     pub async fn post_and_forget(&self, link: &Link, message: String) {
@@ -279,9 +252,4 @@ fn is_event_stream(response: &Response<Incoming>) -> bool {
 
 fn is_expiry(status: StatusCode) -> bool {
     matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)
-}
-
-fn unreachable(error: &legacy::Error) -> String {
-    let root = std::iter::successors(error.source(), |&error| error.source()).last();
-    format!("it cannot be reached: {}", root.map_or(error.to_string(), ToString::to_string))
 }

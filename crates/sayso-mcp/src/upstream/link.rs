@@ -28,6 +28,8 @@ const MAX_NOTIFICATION_BYTES: usize = 256 << 10;
 
 /// Tells callers apart, and one caller's sessions.
 pub type Peer = (Arc<str>, u64);
+/// In place of a session, for a read that sayso makes for itself. No client may hear of it.
+pub const LOOKUP: u64 = u64::MAX;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each server, behind an Arc")]
 pub enum Transport {
@@ -242,6 +244,7 @@ impl Link {
                 };
                 match request {
                     Some(id) => drop(self.tell(id, Event::Notification { method, params })),
+                    None if method == "notifications/message" && self.has_lookups() => {}
                     None => (self.on_notice)(&method, params),
                 }
             }
@@ -320,6 +323,10 @@ impl Link {
 
     pub(super) fn is_pending(&self, id: u64) -> bool {
         self.pending.lock().contains_key(&id)
+    }
+
+    fn has_lookups(&self) -> bool {
+        self.pending.lock().values().any(|call| call.peer.as_ref().is_some_and(|peer| peer.1 == LOOKUP))
     }
 
     pub(super) fn has_calls(&self) -> bool {

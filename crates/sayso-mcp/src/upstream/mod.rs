@@ -1,7 +1,9 @@
 //! The servers behind the gateway.
 
+mod client;
 mod connection;
 mod exchange;
+mod get;
 mod handshake;
 mod http;
 mod link;
@@ -23,8 +25,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub(crate) use self::{
     connection::Connection,
     exchange::Exchange,
+    get::Web,
     handshake::list_all,
-    link::{Event, Link, Outgoing, Peer},
+    link::{Event, LOOKUP, Link, Outgoing, Peer},
     server::{Live, Server, Status},
     subscriptions::{Subscription, Subscriptions},
 };

@@ -2,17 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sayso_core::{ActionId, State, ledger::status};
+use sayso_core::{
+    ActionId, State,
+    ledger::{RecordedDecision, status},
+    replay::{Replayed, replay},
+};
 use sayso_evidence::Leaf;
 use sayso_store::{Ambient, Tables, audit};
 use serde_json::Value;
 
 use crate::{
     Coverage,
-    world::{MAIL, MAIL_LIMIT, PAY, SIGNER, TTL, World},
+    world::{APPLIED, MAIL, MAIL_LIMIT, PAY, SIGNER, TAKE, TTL, World},
 };
 
-pub const MUST_COME_ABOUT: [&str; 11] = [
+pub const MUST_COME_ABOUT: [&str; 13] = [
+    "decision locked",
+    "decision forbidden",
     "decision validated",
     "decision already_running",
     "decision over_budget",
@@ -77,6 +83,7 @@ pub fn all(world: &mut World) -> Checked<Coverage> {
     effects(world, &log)?;
     approvals(world, &log)?;
     repeats(&log)?;
+    replays(world)?;
     let earlier = world.told.borrow().checkpoint.clone();
     read(world, |tables| audit::verify(tables, SIGNER.public(), Some(&SIGNER), earlier, &|_| ()))
         .map_err(|broken| broken.to_string())?;
@@ -139,6 +146,10 @@ fn effects(world: &World, log: &[Entry]) -> Checked {
         state.effects.iter().filter(|effect| effect.tool == MAIL).count() <= MAIL_LIMIT,
         "the budget was overspent"
     );
+    ensure!(
+        state.effects.iter().filter(|effect| effect.tool == TAKE).count() <= 1,
+        "two writes under one lock overlapped"
+    );
     Ok(())
 }
 
@@ -158,6 +169,24 @@ fn approvals(world: &World, log: &[Entry]) -> Checked {
         );
     }
     Ok(())
+}
+
+fn replays(world: &World) -> Checked {
+    read(world, |tables| {
+        for seq in 1..tables.size()? {
+            let record = tables.record(seq)?.unwrap();
+            let leaf: Leaf = serde_json::from_str(&record.leaf)?;
+            if leaf.verdict.is_some()
+                && !matches!(
+                    replay(&APPLIED, &RecordedDecision::new(leaf, &record.as_ref())?),
+                    Replayed::Same
+                )
+            {
+                return Ok(Err(format!("a decision replays to another verdict: {}", record.leaf)));
+            }
+        }
+        Ok(Ok(()))
+    })
 }
 
 /// No write without a key starts while the same one is running or unknown, and none stays running.

@@ -5,11 +5,14 @@ use std::{collections::BTreeSet, future::poll_fn, pin::Pin, sync::Arc, task::Pol
 use parking_lot::Mutex;
 use sayso_core::{
     ActionId, Timestamp,
+    facts::Lookup,
     ledger::{Cause, Process},
 };
 use sayso_runtime::{Executor, Outcome, Permit};
 use sayso_store::Ambient;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::world::TAKE;
 
 pub struct Effect {
     pub id: ActionId,
@@ -124,6 +127,21 @@ impl Executor for Tool {
         }
         pause().await;
         Outcome::without_answer(cause, "")
+    }
+
+    fn fetch(&self, _: &Lookup) -> impl Future<Output = Outcome> + Send {
+        let machine = self.machine.clone();
+        async move {
+            pause().await;
+            let taken = machine.0.lock().effects.iter().filter(|effect| effect.tool == TAKE).count();
+            pause().await;
+            match machine.one_in(20) {
+                true => Outcome::without_answer(Cause::Timeout, ""),
+                false => {
+                    Outcome::answered(&json!({ "structuredContent": { "name": "shelf", "taken": taken } }))
+                }
+            }
+        }
     }
 
     fn caller_has_left(&self) -> bool {

@@ -32,17 +32,22 @@ use crate::machine::{Machine, Tool};
 pub const PAY: &str = "s.pay";
 /// It needs none, and has a budget.
 pub const MAIL: &str = "s.mail";
+/// It may run only while a fact says that it never has, and has a lock.
+pub const TAKE: &str = "s.take";
 pub const MAIL_LIMIT: usize = 3;
 pub const TTL: i64 = 15 * 60 * 1000;
 
-static APPLIED: LazyLock<Arc<Applied>> = LazyLock::new(|| {
+pub static APPLIED: LazyLock<Arc<Applied>> = LazyLock::new(|| {
     let config = format!(
-        "policy = 'p'\nservers.s.command = 'x'\nbudgets.mail = {{ tools = '{MAIL}', limit = {MAIL_LIMIT} }}"
+        "policy = 'p'\nservers.s.command = 'x'\nbudgets.mail = {{ tools = '{MAIL}', limit = {MAIL_LIMIT} }}\n\
+         tools.'s.look'.effect = 'read'\ntools.'{TAKE}' = {{ facts.shelf.tool = 's.look', lock = '{{facts.shelf.name}}' }}"
     );
     let policy = format!(
-        "permit (principal, action, resource); forbid (principal, action == Action::\"{PAY}\", resource) unless {{ context.approved }};"
+        "permit (principal, action, resource); forbid (principal, action == Action::\"{PAY}\", resource) unless {{ context.approved }};\
+         forbid (principal, action == Action::\"{TAKE}\", resource) when {{ context.facts.shelf.taken > 0 }};"
     );
-    let tools = ["pay", "mail"].map(|name| (name.to_owned(), json!({ "inputSchema": { "type": "object" } })));
+    let tools = ["pay", "mail", "take", "look"]
+        .map(|name| (name.to_owned(), json!({ "inputSchema": { "type": "object" } })));
     let bundle = Bundle {
         root: "/".into(),
         config: Config::parse(&SourceFile::new("sayso.toml", &config)).unwrap(),
@@ -91,6 +96,8 @@ pub struct World {
     pub set_back: i64,
     nodes: Vec<Node>,
     sabotage: Sabotage,
+    /// In some runs only, since calls that wait for a lock leave fewer steps for all else.
+    takes: bool,
 }
 
 impl World {
@@ -101,6 +108,7 @@ impl World {
             told: Rc::default(),
             set_back: 0,
             nodes: Vec::new(),
+            takes: seed.is_multiple_of(3),
             sabotage,
         };
         world.nodes = (0..world.dice(1..4)).map(|_| world.boot()).collect();
@@ -201,6 +209,9 @@ impl World {
 
     /// Few enough that they often collide.
     fn any_proposal(&self) -> Proposal {
+        if self.takes && self.machine.one_in(2) {
+            return Proposal::new(TAKE, [("n".to_owned(), self.dice(0..9).into())].into_iter().collect());
+        }
         let number = self.dice(0..3) / 2;
         let key = self.machine.one_in(3).then(|| format!("key {}", self.dice(0..2)));
         let tool = if self.machine.one_in(3) { MAIL } else { PAY };
@@ -270,7 +281,9 @@ impl World {
 
     /// Runs the first process, with no faults, until it has nothing left to do.
     pub fn settle(&mut self) {
-        for _ in 0..100 {
+        for round in 0..200 {
+            // Whatever still waits is waiting for a lock, and has to give up.
+            self.machine.move_clock(if round < 100 { 0 } else { 200 });
             if self.nodes[0].tasks.is_empty() {
                 return;
             }

@@ -29,7 +29,8 @@ struct Proposed {
     args: Option<Object>,
     /// The agent's own words. People are shown them, and no rule reads them.
     justification: Option<String>,
-    /// Claims about facts. A claim that cannot be checked denies the call.
+    /// Claims about the tool's facts, such as `{"fact": "instance.cpu", "op": ">", "value": 90}`. The call
+    /// runs only if they all hold.
     #[schema(value_type = Option<Vec<Object>>)]
     expect: Option<Vec<Value>>,
 }
@@ -157,13 +158,16 @@ pub(super) async fn show(call: Call<'_>, id: ActionId) -> Handled {
 /// For a token that is known to be allowed to see it.
 pub(super) async fn as_it_stands(call: &Call<'_>, id: ActionId) -> Handled {
     let runtime = call.runtime();
-    let status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
-    let briefing = if call.bearer.0.caller().is_none() { runtime.briefing(id).await? } else { None };
+    let mut status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
+    let (briefing, shows_leaf) = match call.bearer.0.caller() {
+        Some(_) => (None, runtime.mask_status(&mut status).await?),
+        None => (runtime.briefing(id).await?, true),
+    };
     let receipt = runtime.store().read(|tables| {
         let checkpoint = audit::last_checkpoint(tables, runtime.store().signer().public())?;
         checkpoint.map_or(Ok(None), |checkpoint| audit::receipt(tables, status.decision.leaf.seq, checkpoint))
     });
-    Ok(respond(StatusCode::OK, &Action::of_status(&status, briefing, receipt.await?)))
+    Ok(respond(StatusCode::OK, &Action::of_status(&status, briefing, receipt.await?.filter(|_| shows_leaf))))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -194,11 +198,11 @@ struct Tool<'a> {
 )]
 pub(super) async fn tools(call: Call<'_>) -> Handled {
     let shown = call.gateway.tools_for(&call.bearer.caller(&call.head.headers)?).await;
-    let tools = shown.iter().map(|tool| Tool {
+    let tools = shown.iter().map(|(tool, definition)| Tool {
         name: tool.name(),
-        description: tool.definition()["description"].as_str(),
-        input_schema: &tool.definition()["inputSchema"],
-        output_schema: &tool.definition()["outputSchema"],
+        description: definition["description"].as_str(),
+        input_schema: &definition["inputSchema"],
+        output_schema: &definition["outputSchema"],
         effect: tool.effect().as_str(),
         hosted: tool.is_hosted(),
     });

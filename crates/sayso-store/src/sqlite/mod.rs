@@ -83,8 +83,12 @@ fn connect(path: &Path) -> Result<rusqlite::Connection> {
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(fault)?;
     database.set_prepared_statement_cache_capacity(32);
     // On macOS a plain fsync leaves the data in the drive's cache. The size limit gives back the
-    // space after one very large record.
-    database.execute_batch("PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216").map_err(fault)?;
+    // space after one very large record. What is deleted is overwritten, so that erasing leaves no copy.
+    database
+        .execute_batch(
+            "PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON",
+        )
+        .map_err(fault)?;
     Ok(database)
 }
 

@@ -198,6 +198,9 @@ impl Connection for Sqlite {
         if changes.rows.is_empty() && seal.is_some() {
             self.execute("UPDATE records SET seal = ? WHERE seq = ?", params![seal, last])?;
         }
+        for &seq in changes.erased {
+            self.execute("UPDATE records SET salt = NULL, payload = NULL WHERE seq = ?", [seq as i64])?;
+        }
         for (key, value) in &changes.state {
             match (value, is_kept(key)) {
                 (Some(value), false) => self.execute("REPLACE INTO state VALUES (?, ?)", [key, value])?,
@@ -207,6 +210,13 @@ impl Connection for Sqlite {
             }
         }
         self.execute("COMMIT", [])
+    }
+
+    fn scrub(&mut self) -> Result<bool> {
+        let is_blocked = self.one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        is_blocked
+            .map(|blocked| blocked == Some(false))
+            .or_else(|error| if error == StoreError::Locked { Ok(false) } else { Err(error) })
     }
 
     fn rollback(&mut self) {

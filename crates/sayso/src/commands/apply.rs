@@ -8,6 +8,7 @@ use crate::{
     changes,
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
+    impact::Impact,
     project::{Files, Project, administrator},
     ui,
 };
@@ -57,6 +58,11 @@ pub async fn run(project: &Project, args: Args) -> Result {
     let changes = changes::between(&current, &draft.applied);
     changes::show(&changes, project.json)?;
     let differs = draft.applied.bundle() != current.bundle();
+    if differs {
+        let impact =
+            runtime.store().read(|tables| Impact::of_draft(tables, &current, &draft.applied)).await?;
+        show_impact(&impact, project.json)?;
+    }
     if differs && !args.dry_run {
         confirm("Apply?")?;
         runtime.apply(current.version(), draft.applied.bundle().clone(), &administrator()).await?;
@@ -68,6 +74,22 @@ pub async fn run(project: &Project, args: Args) -> Result {
         (true, true) => ui::line(&format!("{} not applied.", count(changes.len(), "change"))),
         (true, false) => ui::done(&format!("Applied version {version}: {}.", draft.summary())),
     }
+}
+
+fn show_impact(impact: &Impact, json: bool) -> Result {
+    let recent = count(impact.decisions, "decision");
+    impact
+        .show_groups(&format!("Of the last {recent}, {} would come out differently", impact.changed), json)?;
+    if json || impact.decisions == 0 {
+        return Ok(());
+    }
+    if impact.changed == 0 {
+        ui::line(&ui::paint(
+            ui::BOLD,
+            &format!("Of the last {recent}, none is known to come out differently"),
+        ))?;
+    }
+    impact.show_undetermined()
 }
 
 fn starts_new_commands(files: &Files, current: &Applied) -> bool {

@@ -1,7 +1,7 @@
 //! `sayso explain`
 
 use sayso_core::{
-    ActionId, Applied, Gate, State,
+    ActionId, Applied, Gate, Reason, State,
     ledger::{RecordedDecision, applied, status},
     policy::{Denial, Judgement, Rule},
 };
@@ -75,7 +75,7 @@ pub fn run(project: &Project, args: &Args) -> Result {
 
 fn tell(
     state: Option<State>,
-    RecordedDecision { leaf, inputs }: &RecordedDecision,
+    RecordedDecision { leaf, inputs, is_erased }: &RecordedDecision,
     deciding: &[&Rule],
     near: &[&Rule],
     later: &[Record],
@@ -105,19 +105,26 @@ fn tell(
     rows("through", &mut inputs.via.as_deref().into_iter())?;
     let args = inputs.args.as_ref().map(|args| serde_json::from_str::<Value>(args.get())).transpose()?;
     rows("arguments", &mut args.map_or(String::new(), |args| format!("{args:#}")).lines())?;
+    rows("payload", &mut is_erased.then_some("erased").into_iter())?;
     rows("agent says", &mut inputs.justification.as_deref().into_iter())?;
     rows("resource", &mut inputs.resources.iter().map(String::as_str))?;
     rows("environment", &mut inputs.environment.as_deref().into_iter())?;
+    let texts = |label, texts: Vec<String>| rows(label, &mut texts.iter().map(String::as_str));
+    texts("claims", inputs.expect.iter().map(ToString::to_string).collect())?;
+    texts("fetched", inputs.fetches.iter().map(ToString::to_string).collect())?;
+    rows("facts", &mut inputs.facts.as_ref().map_or(String::new(), |facts| format!("{facts:#}")).lines())?;
+    rows("lock", &mut inputs.locks.iter().map(String::as_str))?;
     row(
         "decided by",
         &format!("applied version {}, sayso {}", leaf.applied.unwrap_or(0), text(&leaf.engine)),
     )?;
 
     ui::line("")?;
-    Gate::ALL
-        .iter()
-        .take_while(|passed| passed.as_str() != gate)
-        .try_for_each(|passed| row(passed.as_str(), "passed"))?;
+    let reason = leaf.reason.as_deref().and_then(|reason| reason.parse::<Reason>().ok());
+    for passed in Gate::ALL.iter().take_while(|passed| passed.as_str() != gate) {
+        let is_skipped = *passed == Gate::Policy && reason.is_some_and(Reason::is_before_policy);
+        row(passed.as_str(), if is_skipped { "not reached" } else { "passed" })?;
+    }
     row(&gate, &format!("{verdict}: {}", text(&leaf.reason).replace('_', " ")))?;
     rows("", &mut inputs.detail.as_deref().into_iter())?;
     for (rules, relation) in [(deciding, "decided by"), (near, "did not meet")] {

@@ -7,12 +7,11 @@ use std::{
 };
 
 use sayso_core::{World, text::count};
-use sayso_evidence::{SignedCheckpoint, export};
+use sayso_evidence::{PublicKey, SignedCheckpoint, export};
 use sayso_runtime::Machine;
 use sayso_store::{Connection, Stored, audit, sqlite};
 use serde_json::json;
 
-use super::prove::fresh_checkpoint;
 use crate::{
     failure::{Failure, Result},
     project::Project,
@@ -33,14 +32,16 @@ pub struct Args {
 }
 
 pub async fn run(project: &Project, Args { file }: &Args) -> Result {
-    let (mut reader, checkpoint) = (project.existing_reader()?, fresh_checkpoint(project).await?);
+    let mut reader = project.existing_reader()?;
+    let log = sqlite::open(&project.store_path()?)?;
+    let signed = (log.signer().public().clone(), log.checkpoint().await?);
     if file == Path::new("-") {
         // Its bytes are evidence, so what is hidden in them cannot be spelt out.
         if io::stdout().is_terminal() {
             return Err(Failure::usage("an export is not for a terminal")
                 .with_help("give a file or a pipe, or use `sayso log`"));
         }
-        return write(&mut *reader, &checkpoint, io::stdout().lock());
+        return write(&mut *reader, &signed, io::stdout().lock()).map(drop);
     }
     let (store, target) = (project.store_path()?, Machine.resolve(&std::path::absolute(file)?)?);
     let (key, store) = (sqlite::key_path(&store).canonicalize()?, store.canonicalize()?);
@@ -53,37 +54,47 @@ pub async fn run(project: &Project, Args { file }: &Args) -> Result {
     if file.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return write(
             &mut *reader,
-            &checkpoint,
+            &signed,
             std::fs::File::options().write(true).open(file).map_err(unwritable)?,
-        );
+        )
+        .map(drop);
     }
     // An earlier export of that name stays whole until this one is.
     let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
-    write(&mut *reader, &checkpoint, &draft)?;
+    let records = write(&mut *reader, &signed, &draft)?;
     draft.as_file().sync_all()?;
     draft.persist(file).map_err(|error| unwritable(error.error))?;
-    let records = checkpoint.unverified().size;
     match project.json {
         true => ui::json(&json!({ "file": file, "records": records })),
         false => ui::done(&format!("Exported {} to {}.", count(records, "record"), file.display())),
     }
 }
 
-fn write(reader: &mut dyn Connection, checkpoint: &SignedCheckpoint, output: impl Write) -> Result {
-    let (size, mut output) = (checkpoint.unverified().size, BufWriter::with_capacity(1 << 20, output));
-    let (progress, mut written) = (ui::progress("exporting", size), Ok(()));
-    writeln!(output, "{}", export::header_line(&checkpoint.unverified().origin))?;
-    audit::snapshot(reader, |tables| {
+/// Returns how many records that was. `fresh` was signed just before.
+fn write(
+    reader: &mut dyn Connection,
+    (key, fresh): &(PublicKey, SignedCheckpoint),
+    output: impl Write,
+) -> Result<u64> {
+    let mut output = BufWriter::with_capacity(1 << 20, output);
+    let mut written = writeln!(output, "{}", export::header_line(key.name()));
+    let checkpoint = audit::snapshot(reader, |tables| {
+        // The snapshot's own, which also covers the record of any erasure that it shows.
+        let checkpoint = audit::last_checkpoint(tables, key)?.unwrap_or_else(|| fresh.clone());
+        let size = checkpoint.unverified().size;
+        let progress = ui::progress("exporting", size);
         tables.records(0, &mut |Stored { seq, record, .. }| {
-            if seq < size {
+            if seq < size && written.is_ok() {
                 progress.set_position(seq);
                 written = writeln!(output, "{}", export::record_line(&record));
             }
             if seq < size && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })
+        })?;
+        Ok(checkpoint)
     })?;
     written?;
-    writeln!(output, "{}", export::checkpoint_line(checkpoint))?;
-    Ok(output.flush()?)
+    writeln!(output, "{}", export::checkpoint_line(&checkpoint))?;
+    output.flush()?;
+    Ok(checkpoint.unverified().size)
 }

@@ -11,7 +11,7 @@ use sayso_core::{
     Span, Timestamp, Verdict,
     config::covers,
     ledger::{Kind, halts::Scope},
-    text::clip,
+    text::{clip, count},
 };
 use sayso_evidence::{Leaf, Record};
 use sayso_store::{Ambient, Connection, Stored, System, audit};
@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long)]
     kind: Option<Kind>,
     /// Only from this time on, such as 2h or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_since(text).map(|time| time.to_string()))]
     since: Option<String>,
     /// Only the newest N records that match
     #[arg(long, short = 'n', value_name = "N")]
@@ -63,8 +63,8 @@ pub struct Args {
     follow: bool,
 }
 
-/// As a record spells it, so that the two compare as text.
-fn parse_since(text: &str) -> std::result::Result<String, String> {
+/// A time, or how long ago it was.
+pub fn parse_since(text: &str) -> std::result::Result<Timestamp, String> {
     let ago = text.parse::<Span>().map(|span| Timestamp(System.now().0 - span.millis()));
     let day = || {
         Some(Timestamp(
@@ -77,8 +77,7 @@ fn parse_since(text: &str) -> std::result::Result<String, String> {
         ))
     };
     let time = ago.or_else(|_| text.parse()).ok().or_else(day);
-    time.map(|time| time.to_string())
-        .ok_or("write a length such as 2h, or a time such as 2027-01-31 or 2027-01-31T09:00:00Z".into())
+    time.ok_or("write a length such as 2h, or a time such as 2027-01-31 or 2027-01-31T09:00:00Z".into())
 }
 
 pub fn run(project: &Project, args: &Args) -> Result {
@@ -217,7 +216,7 @@ impl Printer<'_> {
                     .get("args")
                     .map(|raw| raw.get())
                     .filter(|args| *args != "null")
-                    .unwrap_or_default();
+                    .unwrap_or(if fields.contains_key("erased") { "(erased)" } else { "" });
                 format!(
                     "{caller}  {tool}  {observed}{}  {}",
                     paint(PLAIN, &clip(&grounds, 60)),
@@ -239,6 +238,12 @@ impl Printer<'_> {
             Ok(Kind::Halt) => {
                 let scope: Scope = serde_json::from_str(&field("scope")).unwrap_or_default();
                 paint(PLAIN, &format!("{} {scope}, by {}", field("act"), field("by")))
+            }
+            Ok(Kind::Erase) => {
+                let records = serde_json::from_str::<Vec<u64>>(&field("records")).unwrap_or_default();
+                let what =
+                    if records.is_empty() { "handles".into() } else { count(records.len(), "payload") };
+                paint(PLAIN, &format!("{what} by {}", field("by")))
             }
             _ => paint(DIM, &particulars(leaf, fields)),
         };
@@ -298,7 +303,13 @@ pub fn fields(record: &Record) -> Result<Fields<'_>> {
     let mut fields: Fields<'_> = first
         .filter_map(|key| Some((key, leaf.get(key).copied().or(is_decision.then_some(RawValue::NULL))?)))
         .collect();
+    let is_erased = leaf.contains_key("payload") && record.payload.is_none();
     fields.extend(leaf.into_iter().filter(|(key, _)| *key != "payload"));
+    if is_erased {
+        fields.extend(
+            is_decision.then_some(("args", RawValue::NULL)).into_iter().chain([("erased", RawValue::TRUE)]),
+        );
+    }
     if let Some(payload) = &record.payload {
         for (key, value) in
             serde_json::from_str::<Fields<'_>>(&payload.json)?.into_iter().filter(|(key, _)| *key != "bundle")

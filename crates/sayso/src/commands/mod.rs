@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod check;
 pub mod demo;
+pub mod erase;
 pub mod explain;
 pub mod export;
 pub mod gateway;
@@ -10,6 +11,7 @@ pub mod halt;
 pub mod key;
 pub mod log;
 pub mod prove;
+pub mod replay;
 pub mod review;
 pub mod simple;
 pub mod verify;
@@ -43,6 +45,8 @@ pub async fn run(Cli { global, command }: Cli) -> Result {
         Command::Key(args) => key::run(project, args).await,
         Command::Log(args) => log::run(project, &args),
         Command::Explain(args) => explain::run(project, &args),
+        Command::Replay(args) => replay::run(project, &args),
+        Command::Erase(args) => erase::run(project, args).await,
         Command::Export(args) => export::run(project, &args).await,
         Command::Verify(args) => verify::run(project, &args),
         Command::Checkpoint => prove::checkpoint(project).await,

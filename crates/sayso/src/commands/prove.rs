@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 /// Syncs and signs all that the log holds now.
-pub async fn fresh_checkpoint(project: &Project) -> Result<SignedCheckpoint> {
+async fn fresh_checkpoint(project: &Project) -> Result<SignedCheckpoint> {
     project.existing_reader()?;
     Ok(sqlite::open(&project.store_path()?)?.checkpoint().await?)
 }

@@ -186,15 +186,26 @@ fn of_store(
 fn of_export(path: &Path, verifier: Verifier) -> io::Result<Checked> {
     let file = File::open(path)?;
     let progress = ui::progress("verifying", file.metadata()?.len());
-    let (mut input, mut line) = (BufReader::with_capacity(1 << 20, progress.wrap_read(file)), Vec::new());
     let mut verifier = export::ExportVerifier::new(verifier);
+    let read = each_line(BufReader::with_capacity(1 << 20, progress.wrap_read(file)), |line| {
+        verifier.push_bytes(line)
+    })?;
+    Ok(read.and_then(|()| verifier.finish()).map(|signed| Audit { signed, pending: 0 }))
+}
+
+/// Visits the lines of an export, up to the first that `visit` fails on.
+pub fn each_line<E>(
+    mut input: impl BufRead,
+    mut visit: impl FnMut(&[u8]) -> std::result::Result<(), E>,
+) -> io::Result<std::result::Result<(), E>> {
+    let mut line = Vec::new();
     while (&mut input).take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
-        if let Err(broken) = verifier.push_bytes(&line) {
-            return Ok(Err(broken));
+        if let Err(error) = visit(&line) {
+            return Ok(Err(error));
         }
         line.clear();
     }
-    Ok(verifier.finish().map(|signed| Audit { signed, pending: 0 }))
+    Ok(Ok(()))
 }
 
 fn report(checked: Checked, json: bool) -> Result {
@@ -205,10 +216,13 @@ fn report(checked: Checked, json: bool) -> Result {
             if signed.extends.is_some() { "proven up to the earlier checkpoint" } else { "unproven" };
         return ui::json(&json!({
             "ok": true, "records": size + pending, "origin": origin, "signed": size, "root": root,
-            "extends": signed.extends, "completeness": completeness,
+            "erased": signed.erased, "extends": signed.extends, "completeness": completeness,
         }));
     }
     ui::done(&format!("Verified {} of {origin}.", count(size + pending, "record")))?;
+    if signed.erased > 0 {
+        ui::line(&format!("  Erased, each on the record: {}.", count(signed.erased, "payload")))?;
+    }
     if pending > 0 {
         let tail = count(pending, "record");
         ui::line(&format!(

@@ -1,0 +1,228 @@
+//! One run's masked values, and their handles.
+
+use std::{collections::HashSet, hash::BuildHasher, ops::Range};
+
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+use indexmap::IndexSet;
+use sayso_evidence::Hash;
+
+use super::{Withheld, index::Index};
+use crate::id::{from_base32, to_base32};
+
+pub const MAX_VALUES: usize = 1_000_000;
+pub const MAX_BYTES: usize = 256 << 20;
+const MAX_KIND: usize = 32;
+
+/// A value's place among a vault's.
+pub(super) type ValueId = u32;
+pub(super) type KindId = u16;
+
+/// A handle is `KIND_TAG`. The tag is a digest of the value under the run's key, so every process
+/// makes the same one with no coordination, and nobody else can make one at all.
+pub struct Vault {
+    key: Hash,
+    hasher: FixedState,
+    text: String,
+    entries: Vec<Entry>,
+    kinds: IndexSet<String>,
+    /// The kinds that values were given after their first.
+    also: HashSet<(ValueId, KindId)>,
+    by_value: HashTable<ValueId>,
+    by_tag: HashTable<ValueId>,
+    index: Index,
+    /// What was learnt here and is not yet known to be stored, oldest first.
+    unsaved: Vec<(ValueId, KindId)>,
+    pub(crate) saved: Saved,
+}
+
+/// How a vault stands to the store.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Saved {
+    /// Random, and new each time that the run is erased.
+    pub generation: Option<u64>,
+    /// How many of the stored chunks it holds.
+    pub chunks: u64,
+    /// Of all that it has learnt: how much is known to be stored, and how much went into a transaction.
+    pub confirmed: usize,
+    pub written: usize,
+}
+
+struct Entry {
+    start: u32,
+    len: u32,
+    tag: u64,
+    /// The one that its handle shows.
+    kind: KindId,
+}
+
+impl Entry {
+    fn range(&self) -> Range<usize> {
+        self.start as usize..(self.start + self.len) as usize
+    }
+}
+
+impl Vault {
+    /// `key` is the run's secret.
+    pub fn new(key: Hash) -> Self {
+        Self {
+            key,
+            hasher: FixedState::with_seed(first_word(&Hash::of(&[b"table", &key.0]))),
+            text: String::new(),
+            entries: Vec::new(),
+            kinds: IndexSet::new(),
+            also: HashSet::new(),
+            by_value: HashTable::new(),
+            by_tag: HashTable::new(),
+            index: Index::default(),
+            unsaved: Vec::new(),
+            saved: Saved::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The value behind a handle of this run, if it is of that kind.
+    pub fn unmask(&self, handle: &str, kind: Option<&str>) -> Option<&str> {
+        let (shown, digits) = handle.rsplit_once('_').filter(|(_, digits)| digits.len() == 13)?;
+        let id = self.tagged(from_base32(digits)?)?;
+        let is_of =
+            |kind: &str| self.kinds.get_index_of(kind).is_some_and(|kind| self.is_of(id, kind as KindId));
+        (is_of(shown) && kind.is_none_or(is_of)).then(|| self.value(id))
+    }
+
+    pub(super) fn write_handle(&self, id: ValueId, out: &mut Vec<u8>) {
+        let entry = &self.entries[id as usize];
+        out.extend(self.kinds[entry.kind as usize].as_bytes());
+        out.push(b'_');
+        out.extend(to_base32(entry.tag));
+    }
+
+    pub(super) fn kind(&mut self, name: &str) -> KindId {
+        self.kinds.get_index_of(name).unwrap_or_else(|| self.kinds.insert_full(name.to_owned()).0) as KindId
+    }
+
+    pub(super) fn learn(&mut self, value: &[u8], kind: KindId) -> Result<ValueId, Withheld> {
+        let id = match self.find(value) {
+            Some(id) if self.is_of(id, kind) => return Ok(id),
+            Some(id) => {
+                self.also.insert((id, kind));
+                id
+            }
+            None => {
+                let tag = first_word(&Hash::of(&[&self.key.0, value]));
+                let is_full = self.entries.len() >= MAX_VALUES || self.text.len() + value.len() > MAX_BYTES;
+                // Two values must never share a handle, however unlikely that is.
+                if is_full || self.tagged(tag).is_some() {
+                    return Err(Withheld::Full);
+                }
+                self.add(str::from_utf8(value).map_err(|_| Withheld::Unreadable)?, tag, kind)
+            }
+        };
+        self.unsaved.push((id, kind));
+        Ok(id)
+    }
+
+    /// Takes in what the store holds. Twice does no harm.
+    pub(crate) fn restore(&mut self, kind: &str, tag: u64, value: &str) {
+        let kind = self.kind(kind);
+        match self.find(value.as_bytes()) {
+            Some(id) if self.is_of(id, kind) => {}
+            Some(id) => drop(self.also.insert((id, kind))),
+            None => drop(self.add(value, tag, kind)),
+        }
+    }
+
+    /// Empties it, since the run was erased.
+    pub(crate) fn clear(&mut self) {
+        let learnt = self.learnt();
+        *self = Self {
+            saved: Saved { confirmed: learnt, written: learnt, ..Saved::default() },
+            ..Self::new(self.key)
+        };
+    }
+
+    /// Whether it may hold a handle that the store does not.
+    pub fn has_unsaved(&self) -> bool {
+        !self.unsaved.is_empty()
+    }
+
+    fn learnt(&self) -> usize {
+        self.saved.confirmed + self.unsaved.len()
+    }
+
+    /// The kind, tag and value of all that has gone into no transaction yet. It now counts as having done so.
+    pub(crate) fn take_unwritten(&mut self) -> Vec<(&str, u64, &str)> {
+        let from = self.saved.written.saturating_sub(self.saved.confirmed);
+        self.saved.written = self.learnt();
+        let stored = |&(id, kind): &(ValueId, KindId)| {
+            (self.kinds[kind as usize].as_str(), self.entries[id as usize].tag, self.value(id))
+        };
+        self.unsaved[from..].iter().map(stored).collect()
+    }
+
+    pub(crate) fn confirm(&mut self, written: usize) {
+        let count = written.min(self.saved.written).saturating_sub(self.saved.confirmed);
+        self.unsaved.drain(..count);
+        self.saved.confirmed += count;
+    }
+
+    /// Offers `take` the values that start at each place in `text`, longest first, until it takes one.
+    pub(super) fn scan(
+        &self,
+        text: &[u8],
+        take: impl FnMut(Range<usize>, ValueId) -> bool,
+    ) -> Result<(), Withheld> {
+        self.index.scan(text, |candidate| self.find(candidate), take)
+    }
+
+    fn value(&self, id: ValueId) -> &str {
+        &self.text[self.entries[id as usize].range()]
+    }
+
+    fn is_of(&self, id: ValueId, kind: KindId) -> bool {
+        self.entries[id as usize].kind == kind || self.also.contains(&(id, kind))
+    }
+
+    fn find(&self, value: &[u8]) -> Option<ValueId> {
+        let is_it = |id: &ValueId| self.text.as_bytes()[self.entries[*id as usize].range()] == *value;
+        self.by_value.find(self.hasher.hash_one(value), is_it).copied()
+    }
+
+    fn tagged(&self, tag: u64) -> Option<ValueId> {
+        self.by_tag.find(tag, |&id| self.entries[id as usize].tag == tag).copied()
+    }
+
+    fn add(&mut self, value: &str, tag: u64, kind: KindId) -> ValueId {
+        let Self { text, entries, hasher, .. } = self;
+        let id = entries.len() as ValueId;
+        entries.push(Entry { start: text.len() as u32, len: value.len() as u32, tag, kind });
+        text.push_str(value);
+        let bytes = |entry: &Entry| &text.as_bytes()[entry.range()];
+        let hash = |&id: &ValueId| hasher.hash_one(bytes(&entries[id as usize]));
+        self.by_value.insert_unique(hash(&id), id, hash);
+        self.by_tag.insert_unique(tag, id, |&id| entries[id as usize].tag);
+        self.index.insert(value.as_bytes(), entries.iter().map(bytes));
+        id
+    }
+}
+
+fn first_word(hash: &Hash) -> u64 {
+    u64::from_be_bytes(hash.0.first_chunk().copied().unwrap_or_default())
+}
+
+/// A kind stands in handles, which must be plain text wherever they go.
+pub fn check_kind(kind: &str) -> Result<(), String> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    match kind.starts_with(|c: char| c.is_ascii_alphabetic())
+        && kind.len() <= MAX_KIND
+        && kind.bytes().all(plain)
+    {
+        true => Ok(()),
+        false => Err(format!(
+            "`{kind}` cannot name a kind of handle; use a letter, then letters, digits, `_` and `-`, {MAX_KIND} at most"
+        )),
+    }
+}
