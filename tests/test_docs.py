@@ -4,15 +4,20 @@ In expected output, … stands for any text, and on a line by itself for any num
 """
 
 import re
+import shutil
 import subprocess
 
 import pytest
 from project import BINARY, NODE, TESTS
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
 MARK = "--- next command"
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 def pattern(expected):
@@ -20,11 +25,12 @@ def pattern(expected):
     return "".join(r"(?:.*\n)*?" if text == "…" else line(text) for text in expected.splitlines())
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()], ids=name_of)
 def test_the_examples_do_what_the_page_shows(project, page):
     script, steps = ["exec 2>&1", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT"], []
+    if page.is_relative_to(ROOT / "examples"):
+        shutil.copytree(ROOT / "examples", project.root / "examples")
+        script.append(f"cd {page.parent.relative_to(ROOT)}")
     for language, title, body in BLOCK.findall(page.read_text()):
         if title:
             script.append(f"cat > {title} <<'END OF FILE'\n{body}END OF FILE")
@@ -44,7 +50,7 @@ def test_the_examples_do_what_the_page_shows(project, page):
         assert re.fullmatch(pattern(expected), output), f"$ {command}\n{output}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_text()
@@ -53,3 +59,13 @@ def test_links_lead_somewhere(page):
             for title in re.findall(r"^#+ (.*)", text, re.M)
         }
         assert not anchor or anchor in headings, f"{target}#{anchor}"
+
+
+def test_the_threat_model_names_only_tests_that_exist():
+    sources = [*TESTS.glob("test_*.py"), *ROOT.glob("crates/*/tests/**/*.rs")]
+    known = {
+        name for path in sources for name in [path.name, *re.findall(r"(?:def|fn) (\w+)", path.read_text())]
+    }
+    named = set(re.findall(r"`(test_\w+\.py|(?:\w+_){4,}\w+)`", (ROOT / "docs/threat-model.md").read_text()))
+    assert len(named) > 15
+    assert named <= known
