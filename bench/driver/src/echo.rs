@@ -1,6 +1,7 @@
 //! An MCP server that does next to nothing, and counts its calls.
 
 use std::{
+    cell::Cell,
     io::{self, Write},
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -12,9 +13,9 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
-use crate::Result;
+use crate::{Result, listings};
 
 pub const TOOLS: usize = 100;
 /// In every result, so that a refusal is never timed as a call.
@@ -42,6 +43,11 @@ struct Params<'a> {
 fn answer(message: &[u8]) -> Result<Option<String>> {
     let Message { id: Some(id), method, params } = serde_json::from_slice(message)? else { return Ok(None) };
     let result = match method {
+        "tools/call"
+            if let Some(list) = params.arguments.filter(|it| it.get().starts_with(r#"{"order":"list""#)) =>
+        {
+            listing(&serde_json::from_str(list.get())?)
+        }
         "tools/call" => {
             CALLS.fetch_add(1, Ordering::Relaxed);
             let arguments = params.arguments.map_or("{}", RawValue::get);
@@ -68,6 +74,21 @@ fn answer(message: &[u8]) -> Result<Option<String>> {
         }
     };
     Ok(Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)))
+}
+
+/// The `note` names a form, and `cents` a page. Making a page takes long, so `prepare FORM` does only that.
+fn listing(args: &Value) -> String {
+    thread_local! {
+        static PREPARED: Cell<Option<String>> = const { Cell::new(None) };
+    }
+    let (note, page) = (args["note"].as_str().unwrap_or_default(), args["cents"].as_u64().unwrap_or(0));
+    match note.strip_prefix("prepare ") {
+        Some(form) => {
+            PREPARED.set(Some(listings::result(form, page)));
+            r#"{"content":[]}"#.to_owned()
+        }
+        None => PREPARED.take().unwrap_or_else(|| listings::result(note, page)),
+    }
 }
 
 pub fn serve_stdio() -> Result {

@@ -4,6 +4,8 @@ mod approvals;
 mod echo;
 mod floor;
 mod http;
+mod listings;
+mod membrane;
 mod rig;
 mod sections;
 mod stats;

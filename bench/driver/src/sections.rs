@@ -6,6 +6,7 @@ use crate::{
     Result, approvals,
     floor::BareCommit,
     http::{self, Style, Target},
+    membrane,
     rig::{NOTE, Rig, Service, policy},
     stats::{Samples, Subject, heading, interleave, whole},
     stdio,
@@ -13,13 +14,15 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 6] = [
+pub const ALL: [(&str, Section); 8] = [
     ("latency", latency),
     ("rate", rate),
     ("rules", rules),
     ("volume", volume),
     ("gates", approvals::gates),
     ("resume", approvals::resume),
+    ("masking", membrane::masking),
+    ("replay", membrane::replay),
 ];
 
 pub const RULES: usize = 100;

@@ -32,14 +32,13 @@ impl Client {
     }
 
     pub fn call(&mut self, note: &str) -> Result {
-        self.exchange(tool_call(note, ""))?;
-        check_answer(&self.line)
+        check_answer(self.exchange(tool_call(note, ""))?)
     }
 
-    fn exchange(&mut self, message: String) -> Result {
+    pub fn exchange(&mut self, message: String) -> Result<&[u8]> {
         self.input.write_all((message + "\n").as_bytes())?;
         self.line.clear();
         self.output.read_until(b'\n', &mut self.line)?;
-        Ok(())
+        Ok(&self.line)
     }
 }
