@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Masks, Sent, Vault, Withheld,
-    index::WINDOW,
+    index::HEAD,
     reading::{Declared, Reading, Zone},
     vault::{KindId, ValueId},
     view::{GAP, Layers, is_escaped, unescaped},
@@ -262,7 +262,7 @@ fn arrange(mut edits: Vec<Edit>, bare: &[Range<usize>], quote: &'static str) -> 
         while bare.next_if(|token| token.end <= range.start).is_some() {}
         match bare.peek().filter(|token| token.start <= range.start && range.end <= token.end) {
             // The 5 in 1.5 is not the value 5.
-            Some(token) if range.len() < WINDOW && range != **token => continue,
+            Some(token) if range.len() < HEAD && range != **token => continue,
             Some(token) if open.replace(token.end).is_none() => arranged.push(quote_at(token.start)),
             _ => {}
         }

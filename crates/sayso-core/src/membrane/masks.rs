@@ -37,6 +37,13 @@ pub(super) struct Position {
     pub kind: Option<u8>,
 }
 
+impl Position {
+    /// Whether no path goes on from here.
+    pub fn is_at_end(self) -> bool {
+        self.steps == 0
+    }
+}
+
 impl Masks {
     /// `names` are of patterns that are built in or in `custom`.
     pub fn new(fields: &Mask, names: &[String], custom: &IndexMap<String, String>) -> Self {

@@ -136,7 +136,11 @@ impl Reader<'_> {
     }
 
     fn member(&mut self, parent: Place, key: Range<usize>, value: Peek) -> Place {
-        let (name, span) = (unescaped(&self.text[key.clone()]), (key.start as u32, key.end as u32));
+        let span = (key.start as u32, key.end as u32);
+        if parent.zone == Zone::Data && parent.position.is_at_end() {
+            return Place { zone: self.data(key), name: span, ..parent };
+        }
+        let name = unescaped(&self.text[key.clone()]);
         let is_named = |test: &Test| matches!(test, Test::Name(wanted) if wanted.as_bytes() == &*name);
         let mut position = self.masks.advance(parent.position, is_named);
         let zone = match &*name {

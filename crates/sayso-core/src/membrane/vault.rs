@@ -14,7 +14,7 @@ pub const MAX_VALUES: usize = 1_000_000;
 pub const MAX_BYTES: usize = 256 << 20;
 const MAX_KIND: usize = 32;
 
-/// A value's place among a vault's.
+/// Where a value's entry starts.
 pub(super) type ValueId = u32;
 pub(super) type KindId = u16;
 
@@ -23,8 +23,7 @@ pub(super) type KindId = u16;
 pub struct Vault {
     key: Hash,
     hasher: FixedState,
-    text: String,
-    entries: Vec<Entry>,
+    entries: Entries,
     kinds: IndexSet<String>,
     /// The kinds that values were given after their first.
     also: HashSet<(ValueId, KindId)>,
@@ -48,17 +47,39 @@ pub(crate) struct Saved {
     pub written: usize,
 }
 
-struct Entry {
-    start: u32,
-    len: u32,
-    tag: u64,
-    /// The one that its handle shows.
-    kind: KindId,
-}
+/// Each value right after its tag, its length and the kind that its handle shows. In a large run every
+/// look-up misses the processor's cache, and this way it misses once.
+#[derive(Default)]
+struct Entries(Vec<u8>);
 
-impl Entry {
-    fn range(&self) -> Range<usize> {
-        self.start as usize..(self.start + self.len) as usize
+impl Entries {
+    const HEADER: usize = 14;
+
+    fn push(&mut self, value: &str, tag: u64, kind: KindId) -> ValueId {
+        let id = self.0.len() as ValueId;
+        self.0.extend(tag.to_le_bytes());
+        self.0.extend((value.len() as u32).to_le_bytes());
+        self.0.extend(kind.to_le_bytes());
+        self.0.extend_from_slice(value.as_bytes());
+        id
+    }
+
+    #[inline]
+    fn field<const N: usize>(&self, id: ValueId, offset: usize) -> [u8; N] {
+        self.0[id as usize + offset..].first_chunk().copied().unwrap_or([0; N])
+    }
+
+    fn tag(&self, id: ValueId) -> u64 {
+        u64::from_le_bytes(self.field(id, 0))
+    }
+
+    fn kind(&self, id: ValueId) -> KindId {
+        KindId::from_le_bytes(self.field(id, 12))
+    }
+
+    #[inline]
+    fn value(&self, id: ValueId) -> &[u8] {
+        &self.0[id as usize + Self::HEADER..][..u32::from_le_bytes(self.field(id, 8)) as usize]
     }
 }
 
@@ -68,8 +89,7 @@ impl Vault {
         Self {
             key,
             hasher: FixedState::with_seed(first_word(&Hash::of(&[b"table", &key.0]))),
-            text: String::new(),
-            entries: Vec::new(),
+            entries: Entries::default(),
             kinds: IndexSet::new(),
             also: HashSet::new(),
             by_value: HashTable::new(),
@@ -81,7 +101,7 @@ impl Vault {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.by_value.is_empty()
     }
 
     /// The value behind a handle of this run, if it is of that kind.
@@ -94,10 +114,9 @@ impl Vault {
     }
 
     pub(super) fn write_handle(&self, id: ValueId, out: &mut Vec<u8>) {
-        let entry = &self.entries[id as usize];
-        out.extend(self.kinds[entry.kind as usize].as_bytes());
+        out.extend_from_slice(self.kinds[self.entries.kind(id) as usize].as_bytes());
         out.push(b'_');
-        out.extend(to_base32(entry.tag));
+        out.extend_from_slice(&to_base32(self.entries.tag(id)));
     }
 
     pub(super) fn kind(&mut self, name: &str) -> KindId {
@@ -113,7 +132,8 @@ impl Vault {
             }
             None => {
                 let tag = first_word(&Hash::of(&[&self.key.0, value]));
-                let is_full = self.entries.len() >= MAX_VALUES || self.text.len() + value.len() > MAX_BYTES;
+                let is_full =
+                    self.by_value.len() >= MAX_VALUES || self.entries.0.len() + value.len() > MAX_BYTES;
                 // Two values must never share a handle, however unlikely that is.
                 if is_full || self.tagged(tag).is_some() {
                     return Err(Withheld::Full);
@@ -158,7 +178,7 @@ impl Vault {
         let from = self.saved.written.saturating_sub(self.saved.confirmed);
         self.saved.written = self.learnt();
         let stored = |&(id, kind): &(ValueId, KindId)| {
-            (self.kinds[kind as usize].as_str(), self.entries[id as usize].tag, self.value(id))
+            (self.kinds[kind as usize].as_str(), self.entries.tag(id), self.value(id))
         };
         self.unsaved[from..].iter().map(stored).collect()
     }
@@ -179,32 +199,28 @@ impl Vault {
     }
 
     fn value(&self, id: ValueId) -> &str {
-        &self.text[self.entries[id as usize].range()]
+        str::from_utf8(self.entries.value(id)).unwrap_or_default()
     }
 
     fn is_of(&self, id: ValueId, kind: KindId) -> bool {
-        self.entries[id as usize].kind == kind || self.also.contains(&(id, kind))
+        self.entries.kind(id) == kind || self.also.contains(&(id, kind))
     }
 
+    #[inline]
     fn find(&self, value: &[u8]) -> Option<ValueId> {
-        let is_it = |id: &ValueId| self.text.as_bytes()[self.entries[*id as usize].range()] == *value;
-        self.by_value.find(self.hasher.hash_one(value), is_it).copied()
+        self.by_value.find(self.hasher.hash_one(value), |&id| self.entries.value(id) == value).copied()
     }
 
     fn tagged(&self, tag: u64) -> Option<ValueId> {
-        self.by_tag.find(tag, |&id| self.entries[id as usize].tag == tag).copied()
+        self.by_tag.find(tag, |&id| self.entries.tag(id) == tag).copied()
     }
 
     fn add(&mut self, value: &str, tag: u64, kind: KindId) -> ValueId {
-        let Self { text, entries, hasher, .. } = self;
-        let id = entries.len() as ValueId;
-        entries.push(Entry { start: text.len() as u32, len: value.len() as u32, tag, kind });
-        text.push_str(value);
-        let bytes = |entry: &Entry| &text.as_bytes()[entry.range()];
-        let hash = |&id: &ValueId| hasher.hash_one(bytes(&entries[id as usize]));
+        let id = self.entries.push(value, tag, kind);
+        let hash = |&id: &ValueId| self.hasher.hash_one(self.entries.value(id));
         self.by_value.insert_unique(hash(&id), id, hash);
-        self.by_tag.insert_unique(tag, id, |&id| entries[id as usize].tag);
-        self.index.insert(value.as_bytes(), entries.iter().map(bytes));
+        self.by_tag.insert_unique(tag, id, |&id| self.entries.tag(id));
+        self.index.insert(value.as_bytes());
         id
     }
 }

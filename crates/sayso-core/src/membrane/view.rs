@@ -22,24 +22,30 @@ pub(super) struct View {
 
 impl View {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { text: Vec::with_capacity(bytes), marks: Vec::with_capacity(bytes / 8) }
+        Self { text: Vec::with_capacity(bytes + 8), marks: Vec::with_capacity(bytes / 8) }
     }
 
     /// Adds a piece of the source, decoded, and returns where it now stands.
     #[inline]
     pub fn push(&mut self, source: &[u8], range: Range<usize>, escape: Escape) -> Range<usize> {
-        let (start, source, mut from) = (self.text.len(), &source[..range.end], range.start);
+        let (start, mut from) = (self.text.len(), range.start);
         self.marks.push((start as u32, from as u32));
-        while let Some(at) = find_near(escape as u8, &source[from..]).map(|at| from + at) {
-            self.text.extend_from_slice(&source[from..at]);
-            from = at
-                + decode(&source[at..], escape, &mut self.text).unwrap_or_else(|| {
+        // In JSON the next escape or end is a few bytes on, and a call to search or copy costs more than
+        // that. So eight bytes are copied at a time, and those past it are taken back.
+        while from < range.end {
+            let word = word_at(source, from);
+            let plain = position_in(word, escape as u8).min(range.end - from);
+            self.text.extend_from_slice(&word);
+            self.text.truncate(self.text.len() - (word.len() - plain));
+            from += plain;
+            if plain < word.len() && from < range.end {
+                from += decode(&source[from..range.end], escape, &mut self.text).unwrap_or_else(|| {
                     self.text.push(escape as u8);
                     1
                 });
-            self.marks.push((self.text.len() as u32, from as u32));
+                self.marks.push((self.text.len() as u32, from as u32));
+            }
         }
-        self.text.extend_from_slice(&source[from..]);
         self.text.push(GAP);
         start..self.text.len() - 1
     }
@@ -87,7 +93,7 @@ impl View {
 /// The content of a JSON string.
 #[inline]
 pub(super) fn unescaped(string: &[u8]) -> Cow<'_, [u8]> {
-    if find_near(b'\\', string).is_none() {
+    if !string.contains(&b'\\') {
         return string.into();
     }
     let mut view = View::default();
@@ -101,16 +107,23 @@ pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
-/// In JSON that holds JSON the next escape is a few bytes on, and starting `memchr` costs more than that.
+/// Eight bytes from a place, filled up with zeros at the end of the text.
 #[inline]
-fn find_near(wanted: u8, text: &[u8]) -> Option<usize> {
-    let (near, far) = text.split_at(text.len().min(24));
-    let in_far = || if far.is_empty() { None } else { memchr(wanted, far).map(|at| near.len() + at) };
-    near.iter().position(|&byte| byte == wanted).or_else(in_far)
+fn word_at(text: &[u8], at: usize) -> [u8; 8] {
+    let padded = || std::array::from_fn(|offset| text.get(at + offset).copied().unwrap_or(0));
+    text[at..].first_chunk().copied().unwrap_or_else(padded)
+}
+
+/// Eight if it is not there.
+#[inline]
+fn position_in(word: [u8; 8], wanted: u8) -> usize {
+    let zero_where_found = u64::from_le_bytes(word) ^ u64::from_le_bytes([wanted; 8]);
+    let flags = zero_where_found.wrapping_sub(u64::from_le_bytes([1; 8])) & !zero_where_found;
+    (flags & u64::from_le_bytes([0x80; 8])).trailing_zeros() as usize / 8
 }
 
 /// Decodes the escape that `text` starts with, and returns its length. None if it is not one.
-#[inline]
+#[inline(always)]
 fn decode(text: &[u8], escape: Escape, out: &mut Vec<u8>) -> Option<usize> {
     let hex = |range: Range<usize>| {
         text.get(range)?

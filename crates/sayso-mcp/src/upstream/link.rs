@@ -193,7 +193,8 @@ impl Link {
                 return id.into_iter().for_each(|id| self.lose(id, Cause::ResultTooLarge, &why));
             }
         };
-        let text = String::from_utf8_lossy(&bytes);
+        // Checking first is many times quicker than the lossy reading alone.
+        let text = str::from_utf8(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
         let text = text.trim_start_matches('\u{feff}').trim();
         let messages = match text.starts_with('[') {
             true => serde_json::from_str(text),
