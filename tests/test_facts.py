@@ -74,7 +74,8 @@ def test_rules_read_the_state_as_it_is_at_each_call(project, door, options):
     assert fleet.calls("describe") == [{"id": WEB["id"]}] * 2 + [{"id": "i-nowhere"}]
     allowed, forbidden, missing = project.log()
     assert (allowed["facts"], forbidden["facts"]["instance"]["replicas"]) == ({"instance": WEB}, 1)
-    assert forbidden["fetches"] == [{"fact": "instance", "tool": "cloud.describe", "args": {"id": WEB["id"]}}]
+    (fetch,) = forbidden["fetches"]
+    assert (fetch["fact"], fetch["tool"], fetch["args"]) == ("instance", "cloud.describe", {"id": WEB["id"]})
     assert (missing["gate"], bool(missing["fetches"][0]["failed"])) == ("consistency", True)
     assert WEB["owner"] not in "".join(client.transcript)
     assert b"there is no i-nowhere" not in project.stored_bytes()
@@ -138,7 +139,8 @@ def test_a_fact_from_a_url_is_escaped_sent_with_its_headers_and_denies_when_it_f
     assert {name.lower(): value for name, value in sent.items()}[
         "authorization"
     ] == "Bearer from-the-environment"
-    assert fleet.last()["fetches"] == [{"fact": "instance", "url": f"${{SITE}}/instances/{escaped}"}]
+    (fetch,) = fleet.last()["fetches"]
+    assert (fetch["url"], fetch["args"]) == ("${SITE}", {"id": "a/../b?c=d#é {id}"})
     assert [fleet.attempt(client, id) for id in ["..", ""]] == ["state_unavailable"] * 2
     assert site.requests == []
 
@@ -158,6 +160,32 @@ def test_a_fact_from_a_url_is_escaped_sent_with_its_headers_and_denies_when_it_f
     assert "state unavailable" in "".join(client.transcript)
     told = shown + project.run("export", "-").stdout + "".join(client.transcript)
     assert not any(secret in told for secret in ["from-the-environment", "in-the-file", "in-the-query"])
+
+
+def test_the_record_of_a_fetch_holds_no_variables_value_and_no_urls_path(project, fleet, site):
+    project.env["PLACE"] = "from-the-environment"
+    site.answer = (200, {"Content-Type": "text/plain"}, "1.10\n")
+    by_tool = 'facts.all = { tool = "cloud.list", args = { note = "${PLACE}/{id}" } }'
+    fleet.apply(
+        f'{by_tool}\nfacts.version = {{ url = "{site.url}/in-the-path", type = "string" }}', PERMIT_ALL
+    )
+    assert fleet.attempt(project.stdio()) == "ran"
+    assert fleet.calls("list") == [{"note": f"from-the-environment/{WEB['id']}"}]
+    assert fleet.last()["facts"]["version"] == "1.10"
+    assert [it.get("args") or it["url"] for it in fleet.last()["fetches"]] == [
+        {"note": f"${{PLACE}}/{WEB['id']}"},
+        site.url,
+    ]
+    export = project.run("export", "-").stdout
+    assert ("from-the-environment" in export, "in-the-path" in export) == (False, False)
+    project.run("replay", "--strict")
+
+
+def test_a_call_is_told_of_an_optional_argument_that_a_fact_needs(project, fleet):
+    client = fleet.apply(FACT.replace("{id}", "{note}")).project.stdio()
+    assert fleet.attempt(client) == "invalid_arguments"
+    assert "the argument `note` is needed" in client.transcript[-1]
+    assert fleet.attempt(client, note=WEB["id"]) == "ran"
 
 
 def test_facts_go_out_side_by_side_and_later_ones_use_earlier_ones(project, fleet):
@@ -192,6 +220,8 @@ def test_select_and_type_give_exactly_one_reading_or_none(project, fleet, subtes
         ("""select = "$.tags[?@.key=='a'].value", type = "string" """, ("state_unavailable", None)),
         ("""select = "$.tags[?@.key=='b'].value", type = "string" """, ("target_missing", None)),
         ('select = "$.labels[*].value", type = ["string"]', ("state_unavailable", None)),
+        ('select = "$..name", type = ["string"]', ("state_unavailable", None)),
+        ('select = "$.tags..name", type = ["string"]', ("ran", [])),
         ('select = "$.inner", type = { n = "integer", note = "string" }', ("state_unavailable", None)),
         ('select = "$.tags", type = ["string"]', ("state_unavailable", None)),
     ]:
@@ -238,6 +268,9 @@ def test_check_holds_the_rules_and_the_templates_against_the_facts(project, subt
         ('facts.instance = { tool = "cloud.describe" }', "false", ["needs the argument `id`"]),
         (FACT.replace("{id}", "{facts.instance.tier}"), "false", ["made from itself"]),
         (FACT + '\nlock = "{facts.instance.teir}"', "false", ["did you mean `tier`"]),
+        (FACT + '\nlock = "facts.instance.tier"', "false", ["write `{facts.instance.tier}`"]),
+        (FACT.replace("{id}", "${id}"), "false", ["reads the environment"]),
+        (fact('select = "$.cpo"'), "false", ["did you mean `cpu`"]),
         (FACT + '\nexpect = ["instance.cpo"]', "false", ["did you mean `cpu`"]),
         (FACT + '\napproval.unchanged = ["instanse"]', "false", ["did you mean `instance`"]),
     ]:
@@ -251,6 +284,8 @@ def test_check_holds_the_rules_and_the_templates_against_the_facts(project, subt
         ('facts.x = { url = "${BASE}{id}" }', "only in its path and query"),
         ("facts.x = {}", "either `tool` or `url`"),
         (fact('type = "integr"'), "did you mean `integer`"),
+        (fact("cache = 30"), '"30s"'),
+        ('facts.x = "cloud.list"', "must be a table"),
         (fact('selct = "$"'), "did you mean `select`"),
     ]:
         with subtests.test(config):
@@ -403,16 +438,29 @@ def test_observe_mode_sets_aside_the_rules_but_not_the_facts_or_the_claims(proje
     project.run("replay", "--strict")
 
 
-def test_what_a_server_logs_while_it_answers_for_a_fact_reaches_no_client(project, fleet):
-    log = {"method": "notifications/message", "params": {"level": "error", "data": "the fact's own words"}}
-    fleet.say("describe", **{WEB["id"]: {"before": [log], **text(WEB)}})
-    client, gate = fleet.apply().project.stdio(), project.home / "gate"
-    assert fleet.attempt(client) == "ran"
-    other = client.start_call("tag", {"until": str(gate)})
+@pytest.mark.parametrize("http", [False, True])
+def test_what_a_server_logs_for_a_fact_reaches_no_client_however_late(project, http):
+    fleet, gate = Fleet(project, http=http), project.home / "gate"
+
+    def logging(words):
+        return {
+            "before": [{"method": "notifications/message", "params": {"level": "error", "data": words}}],
+            **text(WEB),
+        }
+
+    fleet.say(
+        "describe", mine=logging("the call's own words"), **{WEB["id"]: logging("the fact's own words")}
+    )
+    late = FACT.replace("} }", f', until = "{gate}" }}, timeout = "300ms" }}')
+    client = fleet.apply(late).project.stdio()
+    client.call("describe", {"id": "mine"})
+    assert "the call's own words" in "".join(client.transcript)
+
+    assert fleet.attempt(client) == "state_unavailable"
+    other = client.start_call("tag", {"until": f"{gate}2"})
     eventually(lambda: fleet.calls("tag"))
-    assert fleet.attempt(client) == "ran"
     gate.touch()
+    assert eventually(lambda: fleet.attempt(client) == "ran")
+    gate.with_name("gate2").touch()
     client.answer_to(other)
-    assert "own words" not in "".join(client.transcript)
-    client.call("describe", {"id": WEB["id"]})
-    assert "own words" in "".join(client.transcript)
+    assert "the fact's own words" not in "".join(client.transcript)

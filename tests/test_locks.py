@@ -82,6 +82,17 @@ def test_it_starts_over_if_the_name_of_its_lock_has_moved(project, fleet):
     assert (fleet.last()["locks"], len(fleet.last()["fetches"])) == (["db"], 3)
 
 
+def test_a_slow_fact_does_not_count_as_waiting_for_the_lock(project, fleet):
+    gate = project.home / "gate"
+    fleet.apply(FACT.replace("} }", f', until = "{gate}" }}, timeout = "30s" }}\n{LOCK}'))
+    client = project.stdio()
+    call = client.start_call("terminate", {"id": WEB["id"]})
+    eventually(lambda: fleet.calls("describe"))
+    time.sleep(10.2)
+    gate.touch()
+    assert ran(client.answer_to(call))
+
+
 def test_the_same_call_is_refused_at_once_rather_than_run_after_its_twin(project, fleet):
     client, gate = project.stdio(), project.home / "gate"
     calls = {client.start_call("terminate", {"id": WEB["id"], "until": str(gate)}) for _ in range(6)}

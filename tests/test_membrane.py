@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from pathlib import Path
 
 import anyio
 import pytest
@@ -232,6 +234,56 @@ def test_a_result_that_cannot_be_masked_is_withheld_and_a_write_is_not_made_to_l
     assert_unseen(client)
 
 
+@pytest.mark.parametrize("stem", ["$", "$[*]", "$[?@.id]"])
+def test_a_mask_holds_however_the_official_sdk_wraps_a_result(project, stem):
+    command = json.dumps([str(Path(__file__).parent / "servers/users.py")])
+    server = f'[servers.users]\ncommand = "{sys.executable}"\nargs = {command}\n[tools."users.*"]\n'
+    project.apply(f'{server}mask = {{ "{stem}.id" = "user", "{stem}.account" = "account" }}')
+    client, shown = project.stdio(), {}
+    for start, name in enumerate(["typed_list", "untyped_list", "optional", "json_text", "prose", "lines"]):
+        for count in [1, 2]:
+            shown[name, count] = client.call(name, {"start": 10 * start + 2 * count, "count": count})
+    withheld = {key for key, response in shown.items() if "withheld" in json.dumps(response)}
+    prose = {(name, count) for name in ["prose", "lines"] for count in [1, 2]}
+    assert withheld == prose | {("untyped_list", 2)}
+    assert_unseen(client, ["-private", "9001002"])
+
+
+def test_a_value_that_admission_respells_is_masked_in_its_new_spelling_too(project, fleet):
+    fleet.say("describe", any=structured(WEB | {"owner": "Pat.Smith@Example.Test"}))
+    more = '[tools."cloud.tag"]\nargs.note = { type = "email", handle = "email" }'
+    client = fleet.apply(describe=MASK, more=more).project.stdio()
+    assert "email_" in text_of(client.call("tag", {"note": look(client)["owner"]}))
+    assert fleet.calls("tag") == [{"note": "pat.smith@example.test"}]
+    assert_unseen(client, ["mith@"])
+
+
+def test_guesses_that_no_tool_is_given_unmask_nothing(project, fleet):
+    guesses = " ".join(f"10.0.3.{n}" for n in range(256))
+    fleet.describe(WEB, address="10.0.3.77")
+    fleet.apply(FACT, PERMIT_ALL, 'mask_patterns = ["ip"]\njustification = true')
+    client = project.stdio()
+    meta = {"sayso/justification": guesses, "sayso/expect": [claim("instance.address", ">", "10.0.3")]}
+    assert fleet.attempt(client, meta=meta, note=guesses) == "claim_unchecked"
+    for args, meta in [({"justification": guesses}, {}), ({}, {"sayso/justification": guesses})]:
+        shown = json.loads(text_of(client.call("describe", {"id": WEB["id"], **args}, _meta=meta)))
+        assert shown["address"].startswith("ip_")
+
+
+def test_a_secret_reaches_the_log_through_no_claim_and_no_fact(project, fleet):
+    token, more = "ghp_" + "a1B2" * 9, '[tools."cloud.*"]\nmask_patterns = ["secret"]'
+    fleet.say("list", **{"*": text(token)})
+    client = fleet.apply(more=more).project.stdio()
+    claims = [claim("instance.cpu", "==", text_of(client.call("list")))]
+    assert fleet.attempt(client, meta={"sayso/expect": claims}) == "invalid_arguments"
+    fleet.describe(WEB, script=f"login {token[:-1]}x")
+    assert fleet.attempt(client) == "state_unavailable"
+    assert "`select` or `type`" in fleet.last()["detail"]
+    fleet.apply(FACT.replace("} }", '}, type = { replicas = "integer" } }'), more=more)
+    assert fleet.attempt(client) == "ran"
+    assert token[:-1] not in project.run("export", "-").stdout
+
+
 def test_patterns_mask_plain_text_and_a_secret_that_is_handed_back_is_not_recorded(project, fleet):
     token, more = "ghp_" + "a1B2" * 9, "[patterns]\nticket = '\\bT-[0-9]+\\b'\n"
     more += '[tools."cloud.*"]\nmask_patterns = ["ticket", "email", "ip", "secret"]\n'
@@ -289,8 +341,30 @@ def test_check_refuses_masks_that_could_not_work(project, fleet, subtests):
         ("[patterns]\nx = '(a'", 2, "not a regular expression"),
         ("[patterns]\nx = 'a*'", 2, "matches empty text"),
         ("[patterns]\nx = '^a'", 2, "no ^ or $"),
+        ('[patterns]\nx = "\\bT"', 2, "use single quotes"),
+        ('mask = ["$.id"]', 2, "must be a table"),
         ('args.id.handle = "instanse"', 0, "did you mean `instance`"),
     ]:
         with subtests.test(more):
             fleet.write(policy=PERMIT_ALL + KEEP_ONE, describe=MASK, more=more)
             assert said in project.run("check", status=status).stderr
+
+
+def test_check_holds_masks_against_output_schemas_and_budgets(project, subtests):
+    user = {"type": "object", "properties": {"id": {"type": "string"}}}
+    fleet = Fleet(
+        project, output={"type": "object", "properties": {"users": {"type": "array", "items": user}}}
+    )
+    for path, said in [
+        ("$.users[*].idd", "did you mean `id`"),
+        ("$.users.id", "write `[*].id`"),
+        ("$.address", "`$..NAME`"),
+        ("$.users[*].id", None),
+        ("$..address", None),
+    ]:
+        with subtests.test(path):
+            fleet.write("", PERMIT_ALL, f'mask."{path}" = "user"')
+            assert (said or "") in project.run("check", status=1 if said else 0).stderr
+    budget = '[budgets.b]\ntools = ["cloud.terminate"]\namount = "{id}"\nlimit = 9\nper = "all"'
+    fleet.write(HANDLE, PERMIT_ALL, 'mask."$..id" = "instance"', budget)
+    assert "would give the value away" in project.run("check", status=1).stderr

@@ -97,6 +97,35 @@ def test_a_replay_that_lacks_a_fact_is_undetermined(project, fleet):
         assert (summary["changed"], summary["undetermined"]) == (1, {"fact_not_recorded": 2})
 
 
+def test_a_fact_that_is_now_defined_otherwise_is_not_taken_from_the_record(project, fleet):
+    ran, denied, _ = fleet.ids
+    kind = FACT.replace("} }", '}, type = { replicas = "integer", "frozen?" = "boolean" } }')
+    frozen = "context.facts.instance has frozen && context.facts.instance.frozen"
+    for config, condition in [
+        (FACT.replace("} }", '}, select = "$.spare" }'), "context.facts.instance.replicas <= 1"),
+        (
+            FACT.replace("{id}", "{id}-b"),
+            "context.facts has instance && context.facts.instance.replicas <= 1",
+        ),
+        (kind, frozen),
+    ]:
+        fleet.write(config)
+        policy = PERMIT_ALL + KEEP_ONE.replace("context.facts.instance.replicas <= 1", condition)
+        changes = replay(project, policy, status=1)[0]
+        assert changes == {ran: ("allow", "undetermined", []), denied: ("deny", "undetermined", [])}
+
+
+def test_a_new_policy_is_tried_with_the_config_that_comes_with_it(project, fleet):
+    ran, _, read = fleet.ids
+    fleet.write(more='[callers.agent]\nroles = ["interns"]')
+    interns = 'principal in Role::"interns", action, resource'
+    assert replay(project, f"permit ({interns});" + KEEP_ONE, status=0)[0] == {}
+    changes = replay(project, f'{PERMIT_ALL}@id("no") forbid ({interns});', status=1)[0]
+    assert changes == dict.fromkeys([ran, read], ("allow", "deny", ["no"]))
+    fleet.write(more="[callers.agent")
+    assert "sayso.toml:" in project.run("replay", "--policy", "new.cedar", status=2).stderr
+
+
 def test_an_export_replays_with_no_store_and_an_altered_or_cut_one_does_not(project, fleet, tmp_path):
     export, elsewhere = project.run("export", "-").stdout, {"cwd": tmp_path, "env": {}}
     path = tmp_path / "log.jsonl"
@@ -153,7 +182,7 @@ def test_erasing_a_run_leaves_no_copy_and_the_log_verifies_and_says_what_is_gone
     assert project.json("erase", "--run", "case", "--caller", "else")[0]["records"] == 0
 
     assert project.json("erase", "--run", "case") == [
-        {"records": 2, "open": 0, "handles": 1, "scrubbed": True}
+        {"records": 2, "open": 0, "handles": 1, "handles_kept": 0, "scrubbed": True}
     ]
 
     assert [words for words in private if words in project.stored_bytes()] == []
@@ -188,7 +217,7 @@ def test_erasing_by_age_leaves_open_actions_whole_and_able_to_go_on(project):
     assert project.json("erase", "--older-than", "1h")[0]["records"] == 0
 
     assert project.json("erase", "--older-than", "0s") == [
-        {"records": 2, "open": 2, "handles": 0, "scrubbed": True}
+        {"records": 2, "open": 2, "handles": 0, "handles_kept": 0, "scrubbed": True}
     ]
 
     assert b"a private note" not in project.stored_bytes()
@@ -199,6 +228,26 @@ def test_erasing_by_age_leaves_open_actions_whole_and_able_to_go_on(project):
     assert [fleet.attempt(client, note=note) for note in ["waits", "is rejected"]] == ["ran", "rejected"]
     project.run("verify")
     project.run("erase", status=2)
+
+
+def test_a_run_keeps_its_handles_while_an_action_needs_them(project):
+    more = f'[tools."cloud.tag"]\neffect = "read"\n{HANDLE}'
+    fleet, gate = Fleet(project).apply(HANDLE, PERMIT_ALL + ASK, MASK, more), project.home / "gate"
+    fleet.say("describe", any=structured(WEB))
+    client = project.stdio()
+    handle = json.loads(text_of(client.call("describe", {"id": "any"})))["id"]
+    assert fleet.attempt(client, handle) == "ask"
+    assert "handles of 1 run are kept" in project.run("erase", "--run", "default").stdout
+    fleet.as_ana("approve", fleet.last()["id"])
+    assert fleet.attempt(client, handle) == "ran"
+
+    # Nothing tracks a plain read, so this one loses its handles under it.
+    reading = client.start_call("tag", {"id": handle, "until": str(gate)})
+    eventually(lambda: fleet.calls("tag"))
+    assert project.json("erase", "--run", "default")[0]["handles"] == 1
+    gate.touch()
+    assert handle in text_of(client.answer_to(reading))
+    assert WEB["id"] not in "".join(client.transcript)
 
 
 def test_a_payload_that_goes_with_no_record_of_it_fails_verify(project, fleet):

@@ -83,6 +83,12 @@ impl Call {
         self.fingerprint
     }
 
+    /// The kind and the value of each argument that was a handle. Admission may have respelt the value,
+    /// and a tool echoes what it gets, so these must be masked as well.
+    pub fn unmasked(&self) -> Vec<(String, String)> {
+        self.tool.unmasked(&self.args)
+    }
+
     /// Whether it has an idempotency key, sent or derived.
     pub fn is_keyed(&self) -> bool {
         self.key.is_some()

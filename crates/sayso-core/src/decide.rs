@@ -85,9 +85,10 @@ pub fn admit(
             Handles::Of(vault) => tool.unmask(&mut args, vault).map(|()| vault)?,
             Handles::AlreadyReal => None,
         };
+        let call = Call::admit(tool, caller, args, proposal, Site { world, root: &applied.bundle().root })?;
+        tool.check_needed(call.args()).map_err(invalid)?;
         Ok(Admission {
-            call: Call::admit(tool, caller, args, proposal, Site { world, root: &applied.bundle().root })?
-                .into(),
+            call: call.into(),
             claims: Claim::parse_all(&added.expect, vault).map_err(invalid)?,
             justification: added.justification.or_else(|| proposal.justification.clone()),
             applied: applied.clone(),

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::{
     ActionId, Applied, Reason, Ruling, Verdict,
-    facts::{self, FACTS},
-    ledger::{RecordedDecision, over_budget},
+    facts::{self, Claim, FACTS, Fact},
+    ledger::{Inputs, RecordedDecision, over_budget},
     objections::Objections,
     policy::Request,
     tool::Tool,
@@ -19,7 +19,7 @@ crate::codes! {
     /// The input that a replay lacks.
     pub enum Lacks {
         Payload = "erased",
-        /// A rule reads a fact that was not fetched then.
+        /// A rule or a claim reads a fact that was not fetched then, or not as it is now defined.
         Fact = "fact_not_recorded",
     }
 }
@@ -63,26 +63,44 @@ fn decide_again(applied: &Applied, recorded: &RecordedDecision) -> Result<Ruling
         environment: if environment.contains("${") { then.environment } else { &environment },
         ..then
     };
+    let current = current_facts(tool, inputs);
+    request.facts = current.as_ref().or(request.facts);
     request.subject.roles = applied.config().roles_of(recorded.caller());
 
     let rule = |request: &Request<'_>| facts::rule(applied.policy(), request, &inputs.expect);
     let by_policy = rule(&request)
         .or_else(|| rule(&Request { facts: Some(&Value::Null), ..request }))
         .ok_or(Lacks::Fact)?;
-    if by_policy.reason != reason && needs_unrecorded_fact(applied, &by_policy, recorded) {
+    if by_policy.reason != reason && needs_unrecorded_fact(applied, &by_policy, request.facts, &inputs.expect)
+    {
         return Err(Lacks::Fact);
     }
     Ok(with_state(tool, by_policy, reason, recorded))
 }
 
-/// Whether it is a denial only because the record holds less than the rules now read.
-fn needs_unrecorded_fact(applied: &Applied, ruling: &Ruling, recorded: &RecordedDecision) -> bool {
-    let facts = recorded.inputs.facts.as_deref();
+/// The recorded facts less those whose definition has changed since. None if none has.
+fn current_facts(tool: &Tool, inputs: &Inputs<'_>) -> Option<Value> {
+    // Of a fact that was fetched again, the last is the one that is recorded.
+    let last = |fact: &Fact| inputs.fetches.iter().rfind(|fetch| fetch.fact == fact.name);
+    let is_outdated = |fact: &&Fact| last(fact).is_some_and(|fetch| !fetch.recipe.starts_with(&fact.recipe));
+    let mut outdated = tool.facts().iter().filter(is_outdated).peekable();
+    let mut facts = outdated.peek().and(inputs.facts.as_deref())?.as_object()?.clone();
+    outdated.for_each(|fact| drop(facts.shift_remove(&fact.name)));
+    Some(facts.into())
+}
+
+/// Whether it is a denial only because the record holds less than the rules and claims now read.
+fn needs_unrecorded_fact(
+    applied: &Applied,
+    ruling: &Ruling,
+    facts: Option<&Value>,
+    claims: &[Claim],
+) -> bool {
     let is_absent = |path: &[String]| facts.and_then(|facts| facts::at(facts, &path.join("."))).is_none();
     let mut deciding =
         applied.policy().rules().iter().filter(|rule| ruling.rules.iter().any(|id| id == rule.id()));
     match ruling.reason {
-        Reason::ClaimUnchecked => facts.is_none(),
+        Reason::ClaimUnchecked => claims.iter().any(|claim| is_absent(std::slice::from_ref(&claim.fact))),
         Reason::RuleFailed | Reason::ValueDoesNotFit => {
             deciding.any(|rule| rule.paths_under(FACTS).any(is_absent))
         }

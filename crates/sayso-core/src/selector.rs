@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
-use crate::json;
+use crate::{Problem, json, text::suggest, tool::Shape};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -21,6 +21,8 @@ pub struct Selector {
     steps: Vec<Step>,
     /// Whether those are all of it.
     is_plain: bool,
+    /// For a path like `$[*].id` or `$[?@.up].id`: what follows its first segment.
+    in_item: Option<JsonPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +39,15 @@ pub(crate) enum Test {
     Any,
 }
 
+/// The member in which the Python SDK puts a result that is not an object.
+pub(crate) const WRAPPER: &str = "result";
+
 impl Step {
+    /// Whether a path is like `$[*].id`.
+    pub fn enters_list(path: &[Self]) -> bool {
+        matches!(path, [Self { descends: false, test: Test::Any }, Self { test: Test::Name(_), .. }, ..])
+    }
+
     fn is_single(&self) -> bool {
         !self.descends && self.test != Test::Any
     }
@@ -60,6 +70,44 @@ impl Selector {
         self.path.query(root).all()
     }
 
+    /// For a mask: what it selects in `root`, in its [`WRAPPER`], and with one item taken for a list of
+    /// one or a list for its items. Servers switch between these forms, even from one call to the next.
+    pub(crate) fn select_loosely<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
+        let inner: Vec<&Value> = match root {
+            Value::Array(items) => items.iter().collect(),
+            _ => root.get(WRAPPER).into_iter().collect(),
+        };
+        let mut found = self.select(root);
+        found.extend(inner.into_iter().flat_map(|inner| self.select_loosely(inner)));
+        found
+            .extend(self.in_item.iter().filter(|_| root.is_object()).flat_map(|path| path.query(root).all()));
+        found
+    }
+
+    /// Whether a value of this shape could hold what it names. The problem completes "the schema …".
+    pub(crate) fn check(&self, shape: &Shape) -> Result<(), Problem> {
+        follow(&self.steps, shape)
+    }
+
+    /// The same for a mask, which also reads the JSON in a string that stands for the whole.
+    pub(crate) fn check_loosely(&self, shape: &Shape) -> Result<(), Problem> {
+        let inner = match shape {
+            Shape::String => return Ok(()),
+            Shape::Record(fields) if fields.known.contains_key(WRAPPER) => Some(&fields.known[WRAPPER].shape),
+            Shape::Record(fields) if fields.known.len() == 1 => {
+                fields.known.values().map(|field| &field.shape).find(|shape| **shape == Shape::String)
+            }
+            Shape::Set(item) => Some(&**item),
+            _ => None,
+        };
+        let in_item = |problem| {
+            if Step::enters_list(&self.steps) { follow(&self.steps[1..], shape) } else { Err(problem) }
+        };
+        self.check(shape)
+            .or_else(in_item)
+            .or_else(|problem| inner.map_or(Err(problem), |it| self.check_loosely(it)))
+    }
+
     /// Its segments, if it has no filter, slice, union or negative index.
     pub(crate) fn steps(&self) -> Option<&[Step]> {
         self.is_plain.then_some(&self.steps)
@@ -78,7 +126,37 @@ impl Selector {
             Test::Index(index) => value.get(index),
             Test::Any => None,
         });
-        searched.is_some_and(|value| value.is_array() || value.is_object())
+        // An object at the top may as well be an error's.
+        let is_top = |value| std::ptr::eq(value, root);
+        searched.is_some_and(|value| {
+            value.is_array() || value.as_object().is_some_and(|members| members.is_empty() || !is_top(value))
+        })
+    }
+}
+
+fn follow(steps: &[Step], shape: &Shape) -> Result<(), Problem> {
+    let Some((Step { descends: false, test }, rest)) = steps.split_first() else { return Ok(()) };
+    let at_any_depth = "`$..NAME` finds a field at any depth, listed or not";
+    match (shape, test) {
+        (Shape::Opaque, _) => Ok(()),
+        (Shape::Record(fields), Test::Name(name)) if let Some(field) = fields.known.get(name) => {
+            follow(rest, &field.shape)
+        }
+        (Shape::Record(fields), _) if fields.open || fields.known.is_empty() => Ok(()),
+        (Shape::Record(fields), Test::Name(name)) => {
+            let help = suggest(name, fields.known.keys()).unwrap_or(at_any_depth.into());
+            Err(Problem::error(format!("has no `{name}` there")).help(help))
+        }
+        (Shape::Record(fields), Test::Any)
+            if fields.known.values().any(|it| follow(rest, &it.shape).is_ok()) =>
+        {
+            Ok(())
+        }
+        (Shape::Set(item), Test::Any | Test::Index(_)) => follow(rest, item),
+        (Shape::Set(_), Test::Name(name)) => {
+            Err(Problem::error(format!("has a list before `{name}`")).help(format!("write `[*].{name}`")))
+        }
+        _ => Err(Problem::error("has nothing there").help(at_any_depth)),
     }
 }
 
@@ -104,6 +182,14 @@ fn step(text: &str) -> Option<(Step, &str)> {
     Some((Step { descends, test }, rest))
 }
 
+fn in_item(path: &str) -> Option<JsonPath> {
+    ["$[*]", "$[?"].iter().find(|start| path.starts_with(**start))?;
+    let (end, _) = path.match_indices(']').find(|(at, _)| JsonPath::parse(&path[..=*at]).is_ok())?;
+    let rest = &path[end + 1..];
+    step(rest).filter(|(next, _)| matches!(next.test, Test::Name(_)))?;
+    JsonPath::parse(&format!("${rest}")).ok()
+}
+
 impl FromStr for Selector {
     type Err = String;
 
@@ -115,7 +201,7 @@ impl FromStr for Selector {
             steps.push(next);
             rest = after;
         }
-        Ok(Self { text: text.to_owned(), path, steps, is_plain: rest.is_empty() })
+        Ok(Self { text: text.to_owned(), path, steps, is_plain: rest.is_empty(), in_item: in_item(text) })
     }
 }
 

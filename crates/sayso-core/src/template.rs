@@ -30,6 +30,12 @@ impl Template {
         })
     }
 
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Variable(name) = part { Some(&**name) } else { None })
+    }
+
     /// The path, if the template is one hole and nothing else.
     pub fn whole(&self) -> Option<&[String]> {
         self.holes().next().filter(|_| self.parts.len() == 1)

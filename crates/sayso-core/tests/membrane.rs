@@ -32,7 +32,7 @@ fn try_mask(
     json: &str,
     sent: Option<&Proposal>,
 ) -> Result<Value, Withheld> {
-    let masked = Masking { masks, sent: Sent::new(sent), vault }.mask(json, Message::Result)?;
+    let masked = Masking { masks, sent: Sent::new(sent, None), vault }.mask(json, Message::Result)?;
     Ok(serde_json::from_str(masked.as_deref().unwrap_or(json)).unwrap())
 }
 
@@ -175,17 +175,22 @@ proptest! {
         root = json!({ "a": root.clone(), "b": [root] });
         number_leaves(&mut root, &mut 0);
         let paths: Vec<_> = paths.iter().map(|steps| format!("${}", steps.concat())).collect();
-        let (mut all, mut selected, mut left) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut all, mut selected, mut allowed, mut left] = [const { Vec::new() }; 4];
         leaves(&root, &mut all);
         for path in &paths {
-            path.parse::<Selector>().unwrap().select(&root).into_iter().for_each(|value| leaves(value, &mut selected));
+            // For a mask, one object also stands for a list of one.
+            let as_item = ["$.*", "$[*]", "$[?@.a]"].iter().find_map(|start| path.strip_prefix(start)).map(|rest| format!("${rest}"));
+            let select = |path: &String| path.parse::<Selector>().unwrap().select(&root);
+            select(path).into_iter().for_each(|value| leaves(value, &mut selected));
+            as_item.iter().flat_map(select).for_each(|value| leaves(value, &mut allowed));
         }
         let result = if as_text { text(&format!("{root:#}")) } else { json!({ "structuredContent": root }) };
         let masked = mask(&mut vault("one"), &masks(&paths.iter().map(String::as_str).collect::<Vec<_>>(), &[]), &result);
         let masked = Selector::root(masked).unwrap();
         leaves(&masked, &mut left);
         let gone: BTreeSet<_> = all.into_iter().filter(|leaf| !left.contains(leaf)).collect();
-        prop_assert_eq!(gone, BTreeSet::from_iter(selected));
+        prop_assert!(selected.iter().all(|leaf| gone.contains(leaf)), "{:?} {:?}", selected, gone);
+        prop_assert!(gone.iter().all(|leaf| selected.contains(leaf) || allowed.contains(leaf)), "{:?} {:?}", selected, gone);
     }
 
     #[test]
@@ -222,7 +227,8 @@ fn a_handle_is_good_only_in_its_run_and_for_its_kind() {
 fn a_known_value_is_found_in_each_form_and_nothing_else_is_touched() {
     let mut vault = vault("one");
     let long = "x".repeat(200) + "y";
-    let values = ["pat@example.test", "Ann", "42", "123456789012", "nobody-here", &long].map(str::to_owned);
+    let values = ["pat@example.test", "Ann", "42", "123456789012", "nobody-here", &long, "Anna Lee"]
+        .map(str::to_owned);
     let handles = teach(&mut vault, &values);
     for (given, expected) in [
         ("mail pat@example.test.", "mail <0>."),
@@ -230,6 +236,7 @@ fn a_known_value_is_found_in_each_form_and_nothing_else_is_touched() {
         ("/u?to=pat%40example.test&a=100%", "/u?to=<0>&a=100%"),
         ("/r?u=pat%2540example.test", "/r?u=<0>"),
         (r"KeyError('pat\u0040example.test')", "KeyError('<0>')"),
+        ("?q=Anna+Lee&r=Anna%20Lee+1", "?q=<6>&r=<6>+1"),
         ("Ann, Annual, (Ann), JoAnn", "<1>, Annual, (<1>), JoAnn"),
         (
             r#"{"a":42,"b":4.42,"c":1123456789012,"d":"\nAnn"}"#,
@@ -253,7 +260,15 @@ fn the_built_in_patterns_find_their_values_whole_and_no_others() {
     let key = format!("-----BEGIN {0}-----\nAAAA\nBB+/\n-----END {0}-----", "RSA PRIVATE KEY");
     let subscription = "/subscriptions/00000000-1111-2222-3333-444444444444";
     let found: [(&str, &[&str]); 5] = [
-        ("email", &["pat@example.test", "a.b+c@mail.example.co.uk", "josé@example.test"]),
+        (
+            "email",
+            &[
+                "pat@example.test",
+                "a.b+c@mail.example.co.uk",
+                "josé@example.test",
+                "pat.o'brien@example.test",
+            ],
+        ),
         (
             "ip",
             &["10.0.0.1", "255.255.255.255", "2001:db8::1", "fe80::", "2001:db8:0:0:0:0:2:1", "fd00:1::a:b"],
@@ -299,7 +314,8 @@ fn the_built_in_patterns_find_their_values_whole_and_no_others() {
         }
     }
     let plain = text(
-        "At 12:34:56 std::vec v1.2.3 cost 1234567890123; 999.1.1.1 i-beam task-0123456789abcdefghijklmnop a@b @user",
+        "At 12:34:56 std::vec v1.2.3 cost 1234567890123; 999.1.1.1 i-beam task-0123456789abcdefghijklmnop a@b @user \
+         0.123456789012 550e8400-e29b-41d4-a716-446655440000",
     );
     assert_eq!(mask(&mut vault("one"), &all, &plain), plain);
 }
@@ -360,4 +376,15 @@ fn text_that_is_made_to_resemble_every_value_is_refused_rather_than_searched() {
     teach(&mut vault, &(10..400).map(|len| format!("{0}b{0}", "a".repeat(len))).collect::<Vec<_>>());
     let result = text(&"a".repeat(100_000)).to_string();
     assert_eq!(try_mask(&mut vault, &Masks::default(), &result, None), Err(Withheld::TooCostly));
+}
+
+#[test]
+fn text_that_makes_each_search_for_a_pattern_read_to_its_end_is_refused_in_a_result_and_in_a_call() {
+    let (patterns, plain) = (masks(&[], &["email", "ip"]), text("at 10.0.0.1").to_string());
+    for (unit, expected) in [("10.0.0.1 ", None), ("10.0.0.1-", Some(Withheld::TooCostly))] {
+        let long = unit.repeat(20_000);
+        assert_eq!(try_mask(&mut vault("one"), &patterns, &text(&long).to_string(), None).err(), expected);
+        let proposal = Proposal::new("s.t", [("note".into(), long.into())].into_iter().collect());
+        assert_eq!(try_mask(&mut vault("one"), &patterns, &plain, Some(&proposal)).err(), expected);
+    }
 }

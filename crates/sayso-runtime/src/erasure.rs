@@ -22,6 +22,8 @@ pub struct Erasure {
     pub open: usize,
     /// Runs whose handles went.
     pub handles: usize,
+    /// Runs that keep theirs, for their open actions.
+    pub handles_kept: usize,
     /// Whether the database's journal is known to hold no copy.
     pub scrubbed: bool,
 }
@@ -55,7 +57,8 @@ impl Runtime {
             let written = self
                 .store()
                 .write(Durability::Synced, move |ledger| erasure::erase_handles(ledger, &scope, &by));
-            (done.handles, done.scrubbed) = (written.await?.value, self.store().scrub()?);
+            ((done.handles, done.handles_kept), done.scrubbed) =
+                (written.await?.value, self.store().scrub()?);
         }
         Ok(Erasure { open: open.len(), ..done })
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use sayso_core::{
-    Admission, Proposal, Reason, Timestamp,
+    Admission, Reason, Timestamp,
     facts::{Findings, Gathering, Lack, Lookup},
     ledger::{
         self, Outcome, Result,
@@ -19,6 +19,8 @@ use crate::{Executor, Runtime, membrane::Run, turnstile::Place};
 
 /// A lock that another process holds is looked at this often. One of this process's wakes its waiters.
 const POLL: Duration = Duration::from_millis(3);
+/// The time of so many fetches does not count as waiting. More mean that it keeps losing its lock.
+const OWN_FETCHES: usize = 3;
 const MAX_CACHED: usize = 1024;
 const MAX_CACHED_BYTES: usize = 64 << 10;
 
@@ -28,25 +30,25 @@ pub(crate) type Cache = Mutex<HashMap<(u64, Hash), (Timestamp, Outcome)>>;
 /// One call's, across its attempts at a decision.
 pub(crate) struct Inquiry<'a> {
     runtime: &'a Runtime,
-    proposal: &'a Proposal,
     pub findings: Findings,
     /// What its locks were last called.
     names: Option<Vec<String>>,
     waiting_since: Option<Timestamp>,
+    fetches: usize,
     is_first: bool,
     /// To be held until its decision is committed.
     pub places: Vec<Place<'a>>,
 }
 
 impl<'a> Inquiry<'a> {
-    pub fn new(runtime: &'a Runtime, proposal: &'a Proposal) -> Self {
+    pub fn new(runtime: &'a Runtime) -> Self {
         let findings = Findings::default();
         Self {
             runtime,
-            proposal,
             findings,
             names: None,
             waiting_since: None,
+            fetches: 0,
             is_first: true,
             places: Vec::new(),
         }
@@ -105,6 +107,21 @@ impl<'a> Inquiry<'a> {
         executor: &mut impl Executor,
         may_cache: bool,
     ) {
+        let began = self.runtime.now();
+        self.fetch_rounds(admission, run, executor, may_cache).await;
+        self.fetches += 1;
+        if let Some(since) = self.waiting_since.as_mut().filter(|_| self.fetches <= OWN_FETCHES) {
+            since.0 += self.runtime.now().0 - began.0;
+        }
+    }
+
+    async fn fetch_rounds(
+        &mut self,
+        admission: &Admission,
+        run: Option<&Run>,
+        executor: &mut impl Executor,
+        may_cache: bool,
+    ) {
         let (runtime, mut gathering) = (self.runtime, Gathering::new(admission, &mut self.findings));
         let key = |lookup: &Lookup| lookup.cache().map(|(read, time)| ((admission.version(), read), time));
         let kept = |lookup: &Lookup, now: Timestamp| {
@@ -126,12 +143,7 @@ impl<'a> Inquiry<'a> {
                 let is_small = outcome.body.as_ref().is_some_and(|body| body.get().len() <= MAX_CACHED_BYTES);
                 let (to_keep, mut vault) =
                     (key(&lookup).filter(|_| is_small && cached.is_none()), run.map(Run::vault));
-                let is_fact = gathering.take(
-                    lookup,
-                    &outcome,
-                    cached,
-                    vault.as_deref_mut().map(|vault| (vault, self.proposal)),
-                );
+                let is_fact = gathering.take(lookup, &outcome, cached, vault.as_deref_mut());
                 if let Some((key, _)) = to_keep.filter(|_| is_fact) {
                     let mut cache = runtime.0.fact_cache.lock();
                     if cache.len() >= MAX_CACHED {

@@ -8,13 +8,13 @@ use sayso_core::{
     config::Effect,
     ledger::{
         Cause, Ledger, Outcome, Result,
-        handles::{self, RunKey, Stored},
+        handles::{self, Extent, RunKey, Unsaved},
         status::Status,
     },
     membrane::{Masking, Masks, Message, Sent, Vault, Withheld},
     tool::Tool,
 };
-use sayso_store::{Durability, Written};
+use sayso_store::Durability;
 use serde_json::{json, value::RawValue};
 
 use crate::{Reply, Runtime};
@@ -36,15 +36,13 @@ pub(crate) struct Run {
     caller: Caller,
     key: RunKey,
     vault: Mutex<Vault>,
+    /// Held while a transaction stores its values, so that the next one knows whether that succeeded.
+    storing: tokio::sync::Mutex<()>,
 }
 
 impl Run {
     pub fn vault(&self) -> MutexGuard<'_, Vault> {
         self.vault.lock()
-    }
-
-    fn store(&self, ledger: &mut dyn Ledger) -> Result<Stored> {
-        handles::store(ledger, &self.caller, &self.key, &mut self.vault())
     }
 }
 
@@ -61,7 +59,7 @@ impl Runtime {
         let (run, used) = held.entry((caller.name.clone(), caller.run.clone())).or_insert_with(|| {
             let key = RunKey::of(caller);
             let vault = Vault::new(self.store().signer().mac("handles", key.as_bytes())).into();
-            (Arc::new(Run { caller: caller.clone(), key, vault }), 0)
+            (Arc::new(Run { caller: caller.clone(), key, vault, storing: Default::default() }), 0)
         });
         (*uses, *used) = (*uses + 1, *uses);
         run.clone()
@@ -69,7 +67,13 @@ impl Runtime {
 
     /// Takes in what other processes have masked in it.
     pub(crate) async fn refresh_run(&self, run: &Run) -> Result<()> {
-        self.store().read(|tables| handles::refresh(tables, &run.key, &mut run.vault())).await
+        loop {
+            let since = Extent::of(&run.vault());
+            let news = self.store().read(|tables| handles::news(tables, &run.key, since)).await?;
+            if news.is_none_or(|news| news.tell(&mut run.vault())) {
+                return Ok(());
+            }
+        }
     }
 
     /// Writes a transition, and with it whatever the run has learnt. No handle leaves before that.
@@ -78,33 +82,65 @@ impl Runtime {
         run: Option<&Arc<Run>>,
         transition: impl FnOnce(&mut dyn Ledger) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let run = run.filter(|run| run.vault().has_unsaved());
-        let own = run.cloned();
+        let mut turn = None;
+        if let Some(run) = run {
+            let learnt = run.vault().learnt();
+            if !run.vault().has_saved(learnt) {
+                turn = Some((run.storing.lock().await, run)).filter(|_| !run.vault().has_saved(learnt));
+            }
+        }
+        let unsaved = turn.as_ref().map(|&(_, run)| Unsaved::of(&run.vault()).map(|it| (it, run.clone())));
+        let unsaved = unsaved.transpose()?;
         let written = self.store().write(Durability::Written, move |ledger| {
-            Ok((own.map(|run| run.store(ledger)).transpose()?, transition(ledger)?))
+            let stored = unsaved.map(|(unsaved, run)| unsaved.store(ledger, &run.caller, &run.key));
+            Ok((stored.transpose()?, transition(ledger)?))
         });
-        let (stored, value) = match written.await {
-            Ok(Written { value: (stored, value), .. }) => (stored, Ok(value)),
-            Err(error) => (None, Err(error)),
-        };
-        run.inspect(|run| handles::confirm(&mut run.vault(), stored));
-        value
+        let (stored, value) = written.await?.value;
+        if let Some((stored, (_, run))) = stored.zip(turn.as_ref()) {
+            stored.confirm(&mut run.vault());
+        }
+        Ok(value)
     }
 
     /// Runs `mask` on the run as it now stands, and stores what that learns.
     async fn with_masking<T>(
         &self,
         caller: &Caller,
-        (masks, proposal): (&Masks, Option<&Proposal>),
+        (masks, proposal, tool): (&Masks, Option<&Proposal>, Option<&Tool>),
         mask: impl FnOnce(&mut Masking<'_>) -> T,
     ) -> Result<T> {
         let run = self.run_of(caller);
         self.refresh_run(&run).await?;
-        let masked = mask(&mut Masking { masks, sent: Sent::new(proposal), vault: &mut run.vault() });
-        if run.vault().has_unsaved() {
+        let (masked, is_saved) = {
+            let vault = &mut *run.vault();
+            (
+                mask(&mut Masking { masks, sent: Sent::new(proposal, tool), vault }),
+                vault.has_saved(vault.learnt()),
+            )
+        };
+        if !is_saved {
             self.write_with(Some(&run), |_| Ok(())).await?;
         }
         Ok(masked)
+    }
+
+    /// For a reply whose call has just run. `unmasked` is what its handles stood for. What this learns is
+    /// stored with the outcome.
+    pub(crate) async fn mask_answer(
+        &self,
+        run: &Run,
+        (proposal, tool): (&Proposal, &Tool),
+        unmasked: &[(String, String)],
+        reply: &mut Reply,
+    ) {
+        let refreshed = self.refresh_run(run).await.map_err(|_| Withheld::NoStore);
+        let vault = &mut *run.vault();
+        // The run may have been erased meanwhile.
+        let unmaskable = refreshed.and_then(|()| vault.learn_all(unmasked)).err();
+        let withheld = unmaskable.and_then(|why| reply.outcome.take().map(|it| withheld(&it, tool, why)));
+        let sent = Sent::new(Some(proposal), Some(tool));
+        reply.mask(&mut Masking { masks: tool.masks(), sent, vault }, Some(tool), proposal);
+        reply.outcome = withheld.or(reply.outcome.take());
     }
 
     /// For a door: masks any other message of a server's, such as progress, before the caller gets it.
@@ -118,8 +154,9 @@ impl Runtime {
     ) -> std::result::Result<Option<String>, Withheld> {
         let applied = self.applied();
         let Some(masks) = applied.masks_of(server) else { return Ok(None) };
+        let tool = proposal.and_then(|proposal| proposal.tool.find(&applied)).map(|tool| &**tool);
         let masked =
-            self.with_masking(caller, (masks, proposal), |masking| masking.mask(json, Message::Other));
+            self.with_masking(caller, (masks, proposal, tool), |masking| masking.mask(json, Message::Other));
         masked.await.unwrap_or(Err(Withheld::NoStore))
     }
 
@@ -134,8 +171,10 @@ impl Runtime {
         if applied.has_membrane() {
             let (tool, none) = (proposal.tool.find(&applied).map(|tool| &**tool), Masks::default());
             let masks = tool.map_or(&none, Tool::masks);
-            self.with_masking(caller, (masks, Some(proposal)), |masking| reply.mask(masking, tool, proposal))
-                .await?;
+            self.with_masking(caller, (masks, Some(proposal), tool), |masking| {
+                reply.mask(masking, tool, proposal)
+            })
+            .await?;
         }
         Ok(reply)
     }
@@ -171,12 +210,12 @@ impl Runtime {
                 .flatten()
                 .fold(true, |is_fit, rule| is_fit & !mask_text(masking, rule))
         };
-        self.with_masking(&caller, (tool.map_or(&none, Tool::masks), Some(&sent)), mask).await
+        self.with_masking(&caller, (tool.map_or(&none, Tool::masks), Some(&sent), tool), mask).await
     }
 }
 
 impl Reply {
-    pub(crate) fn mask(&mut self, masking: &mut Masking<'_>, tool: Option<&Tool>, proposal: &Proposal) {
+    fn mask(&mut self, masking: &mut Masking<'_>, tool: Option<&Tool>, proposal: &Proposal) {
         let Ruling { rules, message, .. } = &mut self.ruling;
         mask_text(masking, message);
         // A rule's id can name a resource, and a receipt cannot be altered.

@@ -6,7 +6,6 @@ use sayso_core::{
     ActionId, Applied, Caller, Decision, Handles, Offer, Proposal, Reason, Refusal, Ruling, Span, State,
     Verdict, admit,
     ledger::{self, Cause, Committed, Ending, Outcome, Repeated, Result, Stopped, StoreError, Ticket},
-    membrane::{Masking, Sent, Withheld},
 };
 use sayso_store::{Durability, Written};
 
@@ -37,7 +36,7 @@ impl Runtime {
         proposal: &Proposal,
         executor: &mut impl Executor,
     ) -> Result<Reply> {
-        let mut inquiry = Inquiry::new(self, proposal);
+        let mut inquiry = Inquiry::new(self);
         for _ in 0..MAX_ROUNDS {
             let applied = self.applied();
             let tool = proposal.tool.find(&applied);
@@ -62,7 +61,13 @@ impl Runtime {
                     return Ok(Reply { permit: Some(permit), ..reply });
                 }
                 Round::Cleared(mut reply, permit, mut unreported) => {
-                    let tool = permit.call().tool().clone();
+                    let (tool, unmasked) =
+                        (permit.call().tool().clone(), run.as_ref().map(|_| permit.call().unmasked()));
+                    // Before it runs, for its progress. If this fails, so does masking its answer.
+                    let _ = run
+                        .as_ref()
+                        .zip(unmasked.as_ref())
+                        .map(|(run, values)| run.vault().learn_all(values));
                     let outcome = if self.now() < decided + STALE_PERMIT {
                         unreported.ending = Ending::unattended(Cause::Cancelled);
                         executor.execute(permit).await
@@ -76,20 +81,8 @@ impl Runtime {
                         unseen,
                     };
                     reply.outcome = Some(outcome);
-                    if let Some(run) = &run {
-                        let is_current = self.refresh_run(run).await.is_ok();
-                        let mut masking = Masking {
-                            masks: tool.masks(),
-                            sent: Sent::new(Some(proposal)),
-                            vault: &mut run.vault(),
-                        };
-                        reply.mask(&mut masking, Some(&tool), proposal);
-                        if !is_current {
-                            reply.outcome = Some(Outcome::without_answer(
-                                ending.cause,
-                                format!("its answer is withheld, because {}", Withheld::NoStore),
-                            ));
-                        }
+                    if let Some((run, unmasked)) = run.as_ref().zip(unmasked) {
+                        self.mask_answer(run, (proposal, &tool), &unmasked, &mut reply).await;
                     }
                     self.settle(unreported, ending, run.as_ref(), &mut reply).await;
                     if tool.has_locks() {

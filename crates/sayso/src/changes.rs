@@ -170,7 +170,7 @@ pub fn show(changes: &[Change], json: bool) -> Result {
                 "removed" => (RED, '-'),
                 _ => (YELLOW, '~'),
             };
-            let name = if note.is_empty() { name.clone() } else { ui::pad(name, width + 1) };
+            let name = if note.is_empty() { name.clone() } else { ui::pad(name, width) + " " };
             ui::line(&format!("  {}{}", paint(style, &format!("{sign} {name}")), paint(DIM, note)))?;
             for line in diff {
                 ui::line(&format!(

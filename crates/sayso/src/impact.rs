@@ -159,7 +159,7 @@ impl Impact {
         self.undetermined.iter().try_for_each(|(lacks, decisions)| {
             let why = match lacks.parse() {
                 Ok(Lacks::Payload) => "whose payload is erased",
-                _ => "for which a fact was not fetched that is now needed",
+                _ => "for which a fact that is now needed was not fetched, or was defined otherwise",
             };
             ui::line(&format!("  Undetermined: {} {why}.", count(*decisions, "decision")))
         })

@@ -106,11 +106,22 @@ impl Project {
             .ok_or_else(|| missing().with_help("write one, or give --config; `sayso demo` shows an example"))
     }
 
-    pub fn files(&self) -> Result<Files> {
+    /// None if there is no such file.
+    pub fn config_at_hand(&self) -> Result<Option<Config>> {
+        self.config.as_ref().filter(|path| path.exists()).map(|_| Ok(self.read_config()?.2)).transpose()
+    }
+
+    /// With its folder and its text.
+    fn read_config(&self) -> Result<(PathBuf, SourceFile, Config)> {
         let path = self.config_path()?;
         let root = path.parent().unwrap_or(Path::new("/")).to_owned();
-        let config_file = read(&root, Path::new(path.file_name().unwrap_or_default()))?;
-        let config = Config::parse(&config_file).map_err(|Problems(problems)| Failure::Usage(problems))?;
+        let file = read(&root, Path::new(path.file_name().unwrap_or_default()))?;
+        let config = Config::parse(&file).map_err(|Problems(problems)| Failure::Usage(problems))?;
+        Ok((root, file, config))
+    }
+
+    pub fn files(&self) -> Result<Files> {
+        let (root, config_file, config) = self.read_config()?;
         let policy_path = PathBuf::from(world::expand(&config.policy, &Machine).map_err(Failure::usage)?);
         let policy = read_policy(&root, &policy_path)?;
         Ok(Files { root, config_file, config, policy, policy_path })

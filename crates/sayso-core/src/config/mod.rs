@@ -135,6 +135,9 @@ pub struct ApproverConfig {
     pub roles: Vec<String>,
 }
 
+/// In place of a value that evidence must not hold.
+pub(crate) const LEFT_OUT: &str = "…";
+
 impl Config {
     /// Reads a config and checks all that can be checked without the servers.
     pub fn parse(file: &SourceFile) -> Result<Self, Problems> {
@@ -148,13 +151,13 @@ impl Config {
         let mut config = self.clone();
         for server in config.servers.values_mut() {
             let values = server.env.values_mut().chain(server.headers.values_mut());
-            values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = "…".into());
+            values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = LEFT_OUT.into());
         }
         for fact in config.tools.values_mut().flat_map(|table| table.facts.values_mut()) {
-            fact.headers.values_mut().for_each(|value| *value = "…".into());
-            fact.url = fact.url.take().and_then(|_| "…".parse().ok());
+            fact.headers.values_mut().for_each(|value| *value = LEFT_OUT.into());
+            fact.url = fact.url.take().and_then(|_| LEFT_OUT.parse().ok());
         }
-        config.notify.iter_mut().flatten().skip(1).for_each(|value| *value = "…".into());
+        config.notify.iter_mut().flatten().skip(1).for_each(|value| *value = LEFT_OUT.into());
         config
     }
 

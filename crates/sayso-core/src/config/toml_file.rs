@@ -18,7 +18,20 @@ pub(crate) fn parse<T: DeserializeOwned>(file: &SourceFile) -> Result<T, Problem
                 Problem::error(format!("unknown value `{value}`")).suggest(value, names)
             }
             (Some("missing field"), Some(key)) => Problem::error(format!("the key `{key}` is required")),
-            _ => Problem::error(message),
+            _ => {
+                match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "))
+                {
+                    Some((_, wanted)) if wanted == "a map" || wanted.starts_with("struct ") => {
+                        Problem::error("this must be a table").help("write it as { key = value }")
+                    }
+                    Some((_, "a sequence")) => {
+                        Problem::error("this must be a list").help("write it as [one, two]")
+                    }
+                    Some((_, "a string")) => Problem::error("this must be a string")
+                        .help("put it in quotes; a time has a unit, as in \"30s\""),
+                    _ => Problem::error(message),
+                }
+            }
         };
         let place = file.place(error.span().unwrap_or(0..0));
         match place.excerpt.trim_start().strip_prefix("[tools.").filter(|rest| !rest.starts_with(['"', '\'']))

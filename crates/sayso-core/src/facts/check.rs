@@ -27,6 +27,14 @@ fn check_fact(applied: &Applied, tool: &Tool, fact: &Fact) -> Result<(), Problem
     for template in fact.templates() {
         check_holes(tool, &template.map_err(Problem::error)?)?;
     }
+    let output =
+        fact.config.tool.as_ref().and_then(|name| Shape::of_output(applied.tool(name)?.definition()));
+    if let Some((select, output)) = fact.config.select.as_ref().zip(output) {
+        select.check(&output).map_err(|problem| Problem {
+            message: format!("`{select}` finds nothing: the tool's output schema {}", problem.message),
+            ..problem
+        })?;
+    }
     let mut needed: Vec<&String> = fact.needs.iter().collect();
     for at in 0.. {
         let Some(&name) = needed.get(at) else { break };
@@ -78,6 +86,16 @@ pub(crate) fn check_read<'a>(
 }
 
 fn check_holes(tool: &Tool, template: &Template) -> Result<(), Problem> {
+    if let Some(name) = template.variables().find(|name| tool.args().known.contains_key(*name)) {
+        let problem = Problem::error(format!("`${{{name}}}` reads the environment"));
+        return Err(problem.help(format!("for the argument, write `{{{name}}}`")));
+    }
+    let text = template.to_string();
+    let named = text.strip_prefix("facts.").and_then(|path| path.split('.').next());
+    if tool.facts().iter().any(|fact| Some(&*fact.name) == named) {
+        let problem = Problem::error(format!("`{text}` is only text"));
+        return Err(problem.help(format!("for the fact, write `{{{text}}}`")));
+    }
     template.holes().try_for_each(|path| match Values::fact_path(tool, path) {
         Some(path) => check_path(tool, path.iter().map(String::as_str)),
         // One that is a whole value is passed on as it is, so it may be an object.

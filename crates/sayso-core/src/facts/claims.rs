@@ -9,12 +9,14 @@ use crate::{
     Reason, Ruling,
     config::is_default,
     json,
-    membrane::{Masking, Masks, Message, Sent, Vault},
+    membrane::{Masking, Masks, Message, SECRET, Sent, Vault},
     text::{clip, quoted},
     tool::{Tool, types::exact},
 };
 
 pub const MAX_CLAIMS: usize = 32;
+/// How many of the facts' paths an agent is told.
+const MAX_PATHS: usize = 40;
 const EXAMPLE: &str = r#"{"fact": "instance.cpu", "op": ">", "value": 90}"#;
 
 crate::codes! {
@@ -48,6 +50,10 @@ impl Claim {
         if sent.len() > MAX_CLAIMS {
             return Err(format!("`expect` may have {MAX_CLAIMS} claims at most"));
         }
+        let secret = |claim: &Value| vault?.unmask(claim["value"].as_str()?, Some(SECRET));
+        if sent.iter().find_map(secret).is_some() {
+            return Err("a claim cannot hold a secret, since claims are recorded".into());
+        }
         let parse = |claim: &Value| {
             claim.as_object().filter(|members| members.len() == 3)?;
             let (fact, op) = (claim["fact"].as_str()?.to_owned(), claim["op"].as_str()?.parse().ok()?);
@@ -70,7 +76,7 @@ impl Claim {
             facts => format!(" It needs a claim about {}.", quoted(facts)),
         };
         let facts = tool.fact_fields().paths();
-        let known = quoted(facts.iter().take(40));
+        let known = quoted(facts.iter().take(MAX_PATHS));
         let claim = json!({
             "fact": { "type": "string", "description": format!("A dotted path, such as: {known}") },
             "op": { "type": "string", "enum": Comparison::ALL },
@@ -118,11 +124,11 @@ impl Claim {
                 "`expect` makes claims about facts, and this tool has none to check them against.".into(),
             ),
             None => {
-                let known = quoted(tool.facts().iter().map(|fact| &fact.name));
+                let known = quoted(tool.fact_fields().paths().iter().take(MAX_PATHS));
                 (
                     Reason::ClaimUnchecked,
                     format!(
-                        "there is no fact `{name}` to check the claim against. A path starts with {known}."
+                        "the facts have no value at `{name}` to check the claim against. Their paths include {known}."
                     ),
                 )
             }

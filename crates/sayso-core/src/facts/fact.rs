@@ -1,16 +1,16 @@
 //! One of a tool's facts: what it is made from, and how it is read out of an answer.
 
 use indexmap::IndexMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::FACTS;
 use crate::{
     Reason, Selector, Span, Template,
-    config::FactConfig,
+    config::{FactConfig, LEFT_OUT},
     json,
     membrane::Masks,
     selector::Test,
-    tool::{Definitions, Shape},
+    tool::{Definitions, Shape, fingerprint},
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(5);
@@ -22,8 +22,14 @@ pub struct Fact {
     pub shape: Shape,
     /// The facts that its templates read.
     pub needs: Vec<String>,
+    /// The paths of the arguments that they read.
+    pub arguments: Vec<Vec<String>>,
+    pub has_variables: bool,
     /// For a URL's answer.
     pub masks: Masks,
+    /// A short digest of how it is fetched and read, by which a replay knows whether a recorded fact is
+    /// this one. The URL's part comes last, and is missing in a config from the log, which has no URLs.
+    pub recipe: String,
 }
 
 /// Why an answer gives no fact, and a few words on it for people.
@@ -33,8 +39,7 @@ impl Fact {
     pub fn new(name: &str, config: &FactConfig, definitions: &Definitions) -> Self {
         let by_schema = || {
             let (server, tool) = config.tool.as_ref()?.split_once('.')?;
-            let schema = definitions.get(server)?.tools.get(tool)?.get("outputSchema")?;
-            selected(Shape::of_schema(schema), config.select.as_ref())
+            selected(Shape::of_output(definitions.get(server)?.tools.get(tool)?)?, config.select.as_ref())
         };
         let mut fact = Self {
             name: name.to_owned(),
@@ -45,6 +50,9 @@ impl Fact {
                 .or_else(by_schema)
                 .unwrap_or(Shape::Opaque),
             needs: Vec::new(),
+            arguments: Vec::new(),
+            has_variables: false,
+            recipe: recipe(config),
             masks: Masks::new(&config.mask, &[], &IndexMap::new()),
             config: config.clone(),
         };
@@ -52,6 +60,8 @@ impl Fact {
             let read =
                 template.holes().filter(|path| path[0] == FACTS).filter_map(|path| path.get(1).cloned());
             fact.needs.extend(read);
+            fact.arguments.extend(template.holes().filter(|path| path[0] != FACTS).map(<[_]>::to_vec));
+            fact.has_variables |= template.variables().next().is_some();
         }
         fact
     }
@@ -73,6 +83,12 @@ impl Fact {
         let root = Selector::root(result)
             .ok_or_else(|| unavailable("its answer has no structured content, nor one text"))?;
         let mut value = match &self.config.select {
+            // A text such as a version number only looks like JSON.
+            None if self.shape == Shape::String
+                && let Some(text) = json::scalar_text(&root) =>
+            {
+                text.into()
+            }
             None => root,
             Some(select) => {
                 let is_list = !select.is_single() && matches!(self.shape, Shape::Set(_) | Shape::Opaque);
@@ -113,6 +129,12 @@ impl Fact {
             Ok(()) => Ok(value),
         }
     }
+}
+
+fn recipe(FactConfig { tool, args, url, select, kind, .. }: &FactConfig) -> String {
+    let digest = |value: Value| hex::encode(&fingerprint::of(&[], &value).0[..3]);
+    let url = url.as_ref().map(Template::to_string).filter(|url| url != LEFT_OUT);
+    digest(json!([tool, args, select, kind])) + &url.map(|url| digest(url.into())).unwrap_or_default()
 }
 
 /// The shape of what `select` picks out of a result of this shape.

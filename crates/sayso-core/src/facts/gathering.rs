@@ -9,6 +9,7 @@ use super::{Fact, fact::Unread};
 use crate::{
     Admission, Call, Proposal, Reason, Ruling, Span, Template, Timestamp, World,
     config::{Effect, is_default},
+    json::Object,
     ledger::{Cause, Outcome},
     membrane::{Masking, Sent, Vault},
     text::clip,
@@ -66,11 +67,14 @@ impl Lookup {
 #[serde(default)]
 pub struct Fetch {
     pub fact: String,
+    /// A digest of the fact's definition.
+    pub recipe: String,
     #[serde(skip_serializing_if = "is_default")]
     pub tool: Option<String>,
+    /// With their variables unexpanded. For a URL, the value of each hole.
     #[serde(skip_serializing_if = "is_default")]
     pub args: Option<Value>,
-    /// Without its query, and with its variables unexpanded.
+    /// Only its scheme and host, or the variable that it starts with: a path may hold a credential.
     #[serde(skip_serializing_if = "is_default")]
     pub url: Option<String>,
     /// When the answer was first given, if it was a kept one.
@@ -187,29 +191,32 @@ impl<'a> Gathering<'a> {
     fn prepare(&self, at: usize, facts: &Value, world: &dyn World) -> Result<Lookup, String> {
         let (Admission { applied, caller, .. }, call) = (self.admission, self.admission.call());
         let (fact, values) = (&call.tool().facts()[at], call.values(facts));
-        let mut fetch = Fetch { fact: fact.name.clone(), ..Fetch::default() };
+        let mut fetch = Fetch { fact: fact.name.clone(), recipe: fact.recipe.clone(), ..Fetch::default() };
         let source = match (&fact.config.tool, &fact.config.url) {
             (Some(name), _) => {
                 let tool =
                     applied.tool(name).filter(|tool| tool.effect() == Effect::Read && !tool.is_hosted());
                 let tool = tool.ok_or_else(|| format!("`{name}` is not an applied read tool"))?;
-                let filled = fact
-                    .config
-                    .args
-                    .iter()
-                    .map(|(name, value)| Ok((name.clone(), values.fill(value, world)?)));
-                let args = filled.collect::<Result<_, String>>()?;
+                let fill = |world: &dyn World| {
+                    let filled =
+                        fact.config.args.iter().map(|(name, it)| Ok((name.clone(), values.fill(it, world)?)));
+                    filled.collect::<Result<Object, String>>()
+                };
                 let site = Site { world, root: &applied.bundle().root };
-                let read = Call::admit(tool, caller, args, &Proposal::new("", Default::default()), site)
-                    .map_err(|refusal| refusal.message)?;
-                (fetch.tool, fetch.args) =
-                    (Some(name.clone()), tool.redact(read.args()).or_else(|| Some(read.args().clone())));
+                let read =
+                    Call::admit(tool, caller, fill(world)?, &Proposal::new("", Default::default()), site)
+                        .map_err(|refusal| refusal.message)?;
+                let shown =
+                    if fact.has_variables { fill(&world::Unexpanded)?.into() } else { read.args().clone() };
+                (fetch.tool, fetch.args) = (Some(name.clone()), Some(tool.redact(&shown).unwrap_or(shown)));
                 Source::Tool(read.into())
             }
             (None, Some(template)) => {
                 let texts = |path: &[String]| values.texts_at(path);
-                let shown = url(template, &world::Unexpanded, texts)?;
-                fetch.url = shown.split('?').next().map(without_user);
+                let hole = |path: &[String]| Ok((path.join("."), texts(path)?.concat().into()));
+                let holes = template.holes().map(hole).collect::<Result<Object, String>>()?;
+                fetch.url = Some(origin(&template.to_string()));
+                fetch.args = (!holes.is_empty()).then(|| holes.into());
                 let header =
                     |(name, value): (&String, &String)| Ok((name.clone(), world::expand(value, world)?));
                 let headers = fact.config.headers.iter().map(header).collect::<Result<_, String>>()?;
@@ -221,13 +228,13 @@ impl<'a> Gathering<'a> {
     }
 
     /// Takes a read's answer, and returns whether it gave its fact. `cached` is when a kept one was first
-    /// given. `membrane` learns what the answer would have had masked, had the caller been shown it.
+    /// given. `vault` learns all that the answer has to mask, whoever named it first.
     pub fn take(
         &mut self,
         lookup: Lookup,
         outcome: &Outcome,
         cached: Option<Timestamp>,
-        membrane: Option<(&mut Vault, &Proposal)>,
+        vault: Option<&mut Vault>,
     ) -> bool {
         let tool = self.admission.call().tool();
         let (fact, unavailable) = (&tool.facts()[lookup.fact], |why| (Reason::StateUnavailable, why));
@@ -249,11 +256,15 @@ impl<'a> Gathering<'a> {
             if result.len() > MAX_FACT_BYTES && value.to_string().len() > MAX_FACT_BYTES {
                 return Err(unavailable("it is over 1 MiB; `select` less of it, or give it a `type`".into()));
             }
-            if let Some((vault, proposal)) = membrane {
+            if let Some(vault) = vault {
                 let masks =
                     if let Source::Tool(read) = &lookup.source { read.tool().masks() } else { &fact.masks };
-                let mut masking = Masking { masks, sent: Sent::new(Some(proposal)), vault };
+                let mut masking = Masking { masks, sent: Sent::default(), vault };
                 masking.learn(result).map_err(|why| unavailable(why.to_string()))?;
+                if vault.finds_secret(&value) {
+                    let why = "it holds a secret, which may not be recorded; leave that out with `select` or `type`";
+                    return Err(unavailable(why.into()));
+                }
             }
             Ok(value)
         };
@@ -282,8 +293,9 @@ fn url(
     })
 }
 
-fn without_user(url: &str) -> String {
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
-    let host = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
-    [scheme, &rest[host..]].concat()
+fn origin(url: &str) -> String {
+    let scheme =
+        ["http://", "https://"].into_iter().find(|scheme| url.starts_with(scheme)).unwrap_or_default();
+    let authority = url[scheme.len()..].split(['/', '?', '#']).next().unwrap_or_default();
+    [scheme, authority.rsplit('@').next().unwrap_or_default()].concat()
 }

@@ -6,7 +6,7 @@ use sayso_evidence::{Leaf, SeqSet};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Kind, Ledger, Result, approvals, handles, outcome, record_act, running};
+use super::{Kind, Ledger, RecordedDecision, Result, approvals, handles, outcome, record_act, running};
 use crate::{ActionId, Timestamp};
 
 /// The actions that match all that it names.
@@ -84,9 +84,25 @@ pub fn erase(
     Ok(Erased { records: erased.len(), open })
 }
 
-/// Removes the masked values of the runs in scope, unless that goes by age. Returns how many runs had any.
-pub fn erase_handles(ledger: &mut dyn Ledger, scope: &Scope, by: &str) -> Result<usize> {
-    let runs = handles::erase(ledger, |caller, run| scope.before.is_none() && scope.has_run(caller, run))?;
+/// Removes the masked values of the runs in scope, unless that goes by age. A run with an open action keeps
+/// them: its answer has yet to be masked, and its call to be made again. Returns how many runs lost them, and
+/// how many kept them.
+pub fn erase_handles(ledger: &mut dyn Ledger, scope: &Scope, by: &str) -> Result<(usize, usize)> {
+    if scope.before.is_some() {
+        return Ok((0, 0));
+    }
+    let started = running::all(ledger)?.into_iter().chain(running::all_unknown(ledger, usize::MAX)?);
+    let asked = approvals::all(ledger, usize::MAX)?.into_iter().map(|request| request.id);
+    let (mut open, mut kept) = (BTreeSet::new(), 0);
+    for id in started.map(|started| started.id).chain(asked) {
+        let Leaf { caller, run, .. } = RecordedDecision::of(ledger, id)?.leaf;
+        open.extend(caller.zip(run));
+    }
+    let runs = handles::erase(ledger, |caller, run| {
+        let (is_picked, is_open) = (scope.has_run(caller, run), open.contains(&(caller.into(), run.into())));
+        kept += usize::from(is_picked && is_open);
+        is_picked && !is_open
+    })?;
     if runs > 0 {
         record_act(
             ledger,
@@ -94,5 +110,5 @@ pub fn erase_handles(ledger: &mut dyn Ledger, scope: &Scope, by: &str) -> Result
             &json!({ "scope": scope, "by": by, "records": [], "handles_of_runs": runs }),
         )?;
     }
-    Ok(runs)
+    Ok((runs, kept))
 }

@@ -186,7 +186,11 @@ fn by_approval(ledger: &mut dyn Ledger, decision: &Decision, call: &Call, ask: R
     // Another gate's reason for asking says more than that nobody has approved yet.
     let asking = |step, status| {
         let reason = if status == Reason::ApprovalMissing { ask.reason } else { status };
-        Plan { approval: Some(status), ..Plan::new(step, Ruling { reason, ..ask.clone() }) }
+        let mut ruling = Ruling { reason, ..ask.clone() };
+        if status == Reason::ApprovalInvalid {
+            ruling.message += " Its earlier request no longer counts, since a fact or a rule has changed.";
+        }
+        Plan { approval: Some(status), ..Plan::new(step, ruling) }
     };
     let (caller, max) =
         (&decision.caller.name, decision.applied.config().max_waiting_for(&decision.caller.name));

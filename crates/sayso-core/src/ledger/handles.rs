@@ -36,71 +36,105 @@ impl RunKey {
     }
 }
 
-/// Brings the vault up to date with what every process has stored.
-pub fn refresh(view: &dyn View, run: &RunKey, vault: &mut Vault) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Extent {
-        generation: u64,
-        chunks: u64,
-    }
-    let head = load::<Extent>(view, &run.0)?;
-    let generation = head.as_ref().map(|head| head.generation);
-    if vault.saved.generation.is_some() && vault.saved.generation != generation {
-        vault.clear();
-    }
-    vault.saved.generation = generation;
-    for number in vault.saved.chunks..head.map_or(0, |head| head.chunks) {
-        let chunk: Option<Vec<(String, u64, String)>> = load(view, &run.chunk(number))?;
-        let chunk = chunk.ok_or_else(|| StoreError::Altered("some of a run's handles are missing".into()))?;
-        chunk.iter().for_each(|(kind, tag, value)| vault.restore(kind, *tag, value));
-        vault.saved.chunks = number + 1;
-    }
-    Ok(())
+/// How much of a run's stored values a vault holds.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+pub struct Extent {
+    generation: Option<u64>,
+    chunks: u64,
 }
 
-/// What a transaction stored of a vault, for [`confirm`].
+impl Extent {
+    pub fn of(vault: &Vault) -> Self {
+        Self { generation: vault.saved.generation, chunks: vault.saved.chunks }
+    }
+}
+
+/// What every process has stored beyond some extent. It is read with no hold on the vault, which may be
+/// busy with a large result.
+pub struct News {
+    since: Extent,
+    until: Extent,
+    values: Vec<(String, u64, String)>,
+}
+
+/// None if there is none.
+pub fn news(view: &dyn View, run: &RunKey, since: Extent) -> Result<Option<News>> {
+    let until: Extent = load(view, &run.0)?.unwrap_or_default();
+    let mut values = Vec::new();
+    for number in if until.generation == since.generation { since.chunks } else { 0 }..until.chunks {
+        let chunk: Option<Vec<_>> = load(view, &run.chunk(number))?;
+        values
+            .extend(chunk.ok_or_else(|| StoreError::Altered("some of a run's handles are missing".into()))?);
+    }
+    Ok((until != since).then_some(News { since, until, values }))
+}
+
+impl News {
+    /// False if the vault has moved on meanwhile, so that it must ask again.
+    pub fn tell(self, vault: &mut Vault) -> bool {
+        let Self { since, until, values } = self;
+        if Extent::of(vault) != since {
+            return Extent::of(vault) == until;
+        }
+        if since.generation.is_some() && since.generation != until.generation {
+            vault.clear();
+        }
+        values.iter().for_each(|(kind, tag, value)| vault.restore(kind, *tag, value));
+        (vault.saved.generation, vault.saved.chunks) = (until.generation, until.chunks);
+        true
+    }
+}
+
+/// All that a vault has learnt and is not known to be stored. Storing some of it twice does no harm.
+pub struct Unsaved {
+    learnt: usize,
+    chunk: String,
+}
+
+/// Counts once its transaction has been committed.
 pub struct Stored {
-    written: usize,
-    /// The generation and the number of its chunk, if it made one.
-    chunk: Option<(u64, u64)>,
+    learnt: usize,
+    /// With its chunk as the last.
+    extent: Extent,
 }
 
-/// Stores all that the vault has learnt and no earlier transaction has taken.
-pub fn store(ledger: &mut dyn Ledger, caller: &Caller, run: &RunKey, vault: &mut Vault) -> Result<Stored> {
-    let (values, mut chunk) = (vault.take_unwritten(), None);
-    if !values.is_empty() {
+impl Unsaved {
+    pub fn of(vault: &Vault) -> Result<Self> {
+        Ok(Self {
+            learnt: vault.learnt(),
+            chunk: serde_json::to_string(&vault.unsaved().collect::<Vec<_>>())?,
+        })
+    }
+
+    pub fn store(self, ledger: &mut dyn Ledger, caller: &Caller, run: &RunKey) -> Result<Stored> {
         let mut head = load(ledger, &run.0)?.unwrap_or_else(|| Head {
             caller: caller.name.to_string(),
             run: caller.run.to_string(),
             generation: ledger.random(),
             chunks: 0,
         });
-        save(ledger, &run.chunk(head.chunks), &values)?;
-        chunk = Some((head.generation, head.chunks));
+        ledger.put(&run.chunk(head.chunks), Some(self.chunk));
         head.chunks += 1;
         save(ledger, &run.0, &head)?;
+        Ok(Stored {
+            learnt: self.learnt,
+            extent: Extent { generation: Some(head.generation), chunks: head.chunks },
+        })
     }
-    Ok(Stored { written: vault.saved.written, chunk })
 }
 
-/// Says how that transaction ended. After a failure, the next one stores it all again.
-pub fn confirm(vault: &mut Vault, stored: Option<Stored>) {
-    let Some(Stored { written, chunk }) = stored else {
-        vault.saved.written = vault.saved.confirmed;
-        return;
-    };
-    vault.confirm(written);
-    let saved = &mut vault.saved;
-    if let Some((generation, number)) = chunk
-        && number == saved.chunks
-        && saved.generation.is_none_or(|known| known == generation)
-    {
-        (saved.generation, saved.chunks) = (Some(generation), number + 1);
+impl Stored {
+    pub fn confirm(self, vault: &mut Vault) {
+        vault.confirm(self.learnt);
+        let (saved, Extent { generation, chunks }) = (&mut vault.saved, self.extent);
+        if chunks == saved.chunks + 1 && saved.generation.or(generation) == generation {
+            (saved.generation, saved.chunks) = (generation, chunks);
+        }
     }
 }
 
 /// Removes the values of each run that `picks` is true of, given its caller and name. Returns how many runs.
-pub(super) fn erase(ledger: &mut dyn Ledger, picks: impl Fn(&str, &str) -> bool) -> Result<usize> {
+pub(super) fn erase(ledger: &mut dyn Ledger, mut picks: impl FnMut(&str, &str) -> bool) -> Result<usize> {
     let mut erased = 0;
     for (key, head) in ledger.scan(PREFIX, usize::MAX)? {
         let (run, head) = (RunKey(key), serde_json::from_str::<Head>(&head)?);

@@ -1,6 +1,11 @@
 //! Masks one message.
 
-use std::{borrow::Cow, cell::LazyCell, cmp::Reverse, ops::Range};
+use std::{
+    borrow::Cow,
+    cell::{LazyCell, OnceCell},
+    cmp::Reverse,
+    ops::Range,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use foldhash::HashSet;
@@ -11,7 +16,7 @@ use super::{
     index::HEAD,
     reading::{Declared, Reading, Zone},
     vault::{KindId, ValueId},
-    view::{GAP, Layers, is_escaped, unescaped},
+    view::{Backslashes, GAP, Layers, unescaped},
 };
 use crate::{Selector, json};
 
@@ -21,7 +26,7 @@ pub enum Message {
     Result,
     /// Anything else of MCP's: an error, progress, a log, a request.
     Other,
-    /// JSON with none of MCP's structure.
+    /// sayso's own words or a fact, as JSON with none of MCP's structure.
     Data,
 }
 
@@ -62,6 +67,8 @@ struct Learnt {
     blobs: Vec<String>,
     /// Declared by a path that gives no places, and so masked even if the caller sent them.
     queried: HashSet<ValueId>,
+    backslashes: Backslashes,
+    message: Message,
 }
 
 impl Masking<'_> {
@@ -102,10 +109,18 @@ impl Masking<'_> {
             edits[0].extend(self.learn_field(json.as_bytes(), field, &kinds, unescaped)?);
         }
 
+        // An SDK gives a tool's plain text a second time, as the one thing in its structured content.
+        let first = outer.texts.first().map(|text| &view.text[text.clone()]);
+        let is_wrapped = outer.declared.is_empty()
+            && outer.outermost.iter().any(|it| Some(&view.text[it.clone()]) == first);
+        let is_structured = outer.is_structured && !is_wrapped;
         let (mut nested, mut bare, mut has_root) =
-            (Vec::new(), Vec::new(), outer.is_structured || outer.blocks == Some(0));
-        let is_sole = !outer.is_structured && outer.blocks == Some(1);
-        for text in outer.texts {
+            (Vec::new(), Vec::new(), is_structured || outer.blocks == Some(0));
+        let is_sole = !is_structured && outer.blocks == Some(1);
+        let strings = outer.outermost.into_iter().map(|text| (text, false));
+        let mut texts: Vec<_> = outer.texts.into_iter().map(|text| (text, is_sole)).chain(strings).collect();
+        texts.sort_by_key(|(text, _)| text.start);
+        for (text, is_root) in texts {
             match (Reading::of_text(&view.text, text.clone(), masks), masks.start().kind) {
                 (Some(inner), _) => {
                     for field in &inner.declared {
@@ -114,27 +129,35 @@ impl Masking<'_> {
                     bare.extend(inner.bare);
                     nested.push(text);
                 }
-                (None, Some(kind)) if is_sole && message == Message::Result => {
+                (None, Some(kind)) if is_root && message == Message::Result => {
                     let whole = Declared { range: text, name: 0..0, kind: kind.into() };
                     edits[1].extend(self.learn_field(&view.text, &whole, &kinds, |text| text.into())?);
                 }
                 (None, _) => continue,
             }
-            has_root |= is_sole;
+            has_root |= is_root;
         }
         if message == Message::Result && masks.has_fields() && !has_root {
             return Err(Withheld::NotJson);
         }
         let needs_root = message == Message::Result && outer.blocks != Some(0);
-        let queried = self.learn_queries(json, needs_root, &kinds)?;
+        let queried = self.learn_queries(json, (needs_root, is_wrapped), &kinds)?;
 
         let decoded =
             outer.blobs.iter().filter_map(|blob| BASE64_STANDARD.decode(&view.text[blob.clone()]).ok());
         let blobs = decoded.filter_map(|bytes| String::from_utf8(bytes).ok()).collect();
         let dealt_with = edits[1].iter().map(|edit| edit.start as usize..edit.end as usize);
         dealt_with.chain(outer.blobs).for_each(|range| view.text[range].fill(GAP));
-        let learnt =
-            Learnt { layers: Layers::of(view), edits, bare: [outer.bare, bare], nested, blobs, queried };
+        let learnt = Learnt {
+            layers: Layers::of(view),
+            edits,
+            bare: [outer.bare, bare],
+            nested,
+            blobs,
+            queried,
+            backslashes: Backslashes::default(),
+            message,
+        };
         self.learn_patterns(&learnt, &kinds).map(|()| learnt)
     }
 
@@ -155,19 +178,23 @@ impl Masking<'_> {
     fn learn_queries(
         &mut self,
         json: &str,
-        needs_root: bool,
+        (needs_root, is_wrapped): (bool, bool),
         kinds: &[KindId],
     ) -> Result<HashSet<ValueId>, Withheld> {
         let (masks, mut learnt) = (self.masks, HashSet::default());
         if masks.queries.is_empty() {
             return Ok(learnt);
         }
-        let root = Selector::root(serde_json::from_str(json).map_err(|_| Withheld::Unreadable)?);
+        let mut result: Value = serde_json::from_str(json).map_err(|_| Withheld::Unreadable)?;
+        if is_wrapped {
+            result["structuredContent"] = Value::Null;
+        }
+        let root = Selector::root(result);
         if needs_root && root.as_ref().is_none_or(Value::is_string) {
             return Err(Withheld::NotJson);
         }
         for (selector, kind) in &masks.queries {
-            let mut pending = root.as_ref().map_or(Vec::new(), |root| selector.select(root));
+            let mut pending = root.as_ref().map_or(Vec::new(), |root| selector.select_loosely(root));
             while let Some(value) = pending.pop() {
                 let text = json::scalar_text(value).filter(|text| !text.is_empty());
                 match (value, text) {
@@ -184,26 +211,29 @@ impl Masking<'_> {
     }
 
     fn learn_patterns(&mut self, learnt: &Learnt, kinds: &[KindId]) -> Result<(), Withheld> {
-        let Some((regex, first_kind)) = self.masks.patterns()? else { return Ok(()) };
-        let echoes = LazyCell::new(|| self.sent.matches(regex));
-        for (layer, text) in
-            learnt.layers.texts().chain(learnt.blobs.iter().map(String::as_bytes)).enumerate()
-        {
-            for found in regex.find_iter(text).filter(|found| !learnt.splits_escape(layer, found.start())) {
-                let value = &text[found.range()];
-                if echoes.is_empty() || !echoes.contains(value) {
-                    self.vault.learn(value, kinds[first_kind + found.pattern().as_usize()])?;
+        let Some((patterns, first_kind)) = self.masks.patterns()? else { return Ok(()) };
+        let echoes = LazyCell::new(|| self.sent.matches(patterns, learnt.message));
+        let texts = learnt.layers.texts().chain(learnt.blobs.iter().map(String::as_bytes));
+        texts.enumerate().try_for_each(|(layer, text)| {
+            patterns.search(text, |range, pattern| {
+                let (echoes, value) = (echoes.as_ref().map_err(|why| *why)?, &text[range.clone()]);
+                if !learnt.splits_escape(layer, range.start) && (echoes.is_empty() || !echoes.contains(value))
+                {
+                    self.vault.learn(value, kinds[first_kind + pattern])?;
                 }
-            }
-        }
-        Ok(())
+                Ok(())
+            })
+        })
     }
 
     /// The edits to the message, in order.
     fn find(&self, mut learnt: Learnt) -> Result<Vec<Edit>, Withheld> {
         let ([mut in_message, declared], vault) = (std::mem::take(&mut learnt.edits), &*self.vault);
-        let echoes = LazyCell::new(|| self.sent.values(vault));
-        let is_wanted = |id| echoes.is_empty() || !echoes.contains(&id) || learnt.queried.contains(&id);
+        let echoes = OnceCell::new();
+        let is_wanted = |id| match echoes.get_or_init(|| self.sent.values(vault, learnt.message)) {
+            Ok(echoes) => echoes.is_empty() || !echoes.contains(&id) || learnt.queried.contains(&id),
+            Err(_) => true,
+        };
         let mut in_binary = false;
         for blob in &learnt.blobs {
             vault.scan(blob.as_bytes(), |_, id| is_wanted(id) && !std::mem::replace(&mut in_binary, true))?;
@@ -230,7 +260,8 @@ impl Masking<'_> {
             });
             if at == 0 { &mut in_message } else { &mut found[layer.source] }.extend(moved);
         }
-        Ok(arrange(in_message, &learnt.bare[0], "\""))
+        // Masking what it sent would confirm a guess.
+        echoes.into_inner().transpose().map(|_| arrange(in_message, &learnt.bare[0], "\""))
     }
 }
 
@@ -241,7 +272,7 @@ impl Learnt {
             let next = self.nested.partition_point(|text| text.end <= at);
             self.nested.get(next).is_some_and(|text| text.contains(&at))
         };
-        layer == 0 && is_escaped(&self.layers.0[0].view.text, at) && is_nested()
+        layer == 0 && self.backslashes.escape(&self.layers.0[0].view.text, at) && is_nested()
     }
 }
 

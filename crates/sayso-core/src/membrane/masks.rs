@@ -3,9 +3,8 @@
 use std::sync::OnceLock;
 
 use indexmap::IndexMap;
-use regex_automata::meta::Regex;
 
-use super::{BUILT_IN, Withheld, patterns};
+use super::{BUILT_IN, Withheld, patterns::Patterns};
 use crate::{
     Selector,
     config::Mask,
@@ -20,12 +19,14 @@ pub struct Masks {
     /// while a result is read, with no tree built.
     program: Vec<Result<Step, u8>>,
     start: Position,
+    /// At an item of `$`, for the paths that go on from there.
+    in_item: Position,
     /// The other paths, which need the tree.
     pub(super) queries: Vec<(Selector, usize)>,
     declared: usize,
     patterns: Vec<String>,
     /// Compiled on first use, so that start-up does not pay for tools that are never called.
-    regex: OnceLock<Result<Regex, String>>,
+    regex: OnceLock<Result<Patterns, String>>,
 }
 
 /// How far the plain paths have come, at one value of a result.
@@ -42,6 +43,10 @@ impl Position {
     pub fn is_at_end(self) -> bool {
         self.steps == 0
     }
+
+    pub fn or(self, other: Self) -> Self {
+        Self { steps: self.steps | other.steps, kind: self.kind.or(other.kind) }
+    }
 }
 
 impl Masks {
@@ -55,6 +60,9 @@ impl Masks {
                 Some((steps, kind)) => {
                     masks.program.extend(steps.iter().cloned().map(Ok).chain([Err(kind)]));
                     masks.start = masks.reach(masks.start, first);
+                    if Step::enters_list(steps) {
+                        masks.in_item = masks.reach(masks.in_item, first + 1);
+                    }
                 }
                 None => masks.queries.push((selector.clone(), kind)),
             }
@@ -78,17 +86,22 @@ impl Masks {
     }
 
     /// Pattern `n` makes handles of the kind at the returned place plus `n`.
-    pub(super) fn patterns(&self) -> Result<Option<(&Regex, usize)>, Withheld> {
+    pub(super) fn patterns(&self) -> Result<Option<(&Patterns, usize)>, Withheld> {
         if self.patterns.is_empty() {
             return Ok(None);
         }
-        let regex = self.regex.get_or_init(|| patterns::compile(self.patterns.iter().map(String::as_str)));
+        let regex = self.regex.get_or_init(|| Patterns::new(&self.patterns));
         regex.as_ref().map(|regex| Some((regex, self.declared))).map_err(|_| Withheld::TooCostly)
     }
 
     /// At `$`.
     pub(super) fn start(&self) -> Position {
         self.start
+    }
+
+    /// At an object that stands where a list of them may.
+    pub(super) fn in_item(&self) -> Position {
+        self.in_item
     }
 
     /// At the child for which `is_child` holds.

@@ -8,7 +8,7 @@ use super::{
     masks::{Masks, Position},
     view::{Escape, View, unescaped},
 };
-use crate::selector::Test;
+use crate::selector::{Test, WRAPPER};
 
 const MAX_DEPTH: usize = 128;
 
@@ -32,6 +32,16 @@ struct Place {
     position: Position,
     /// The name of the member that it is, or is in a list of.
     name: (u32, u32),
+    level: Level,
+}
+
+/// How near a value is to `$`. See [`Selector::select_loosely`](crate::Selector::select_loosely).
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    /// It is `$`, or may stand for it.
+    Root,
+    Member,
+    Other,
 }
 
 pub(super) struct Declared {
@@ -50,6 +60,8 @@ pub(super) struct Reading {
     /// The places in the view of the text blocks, and of binary content.
     pub texts: Vec<Range<usize>>,
     pub blobs: Vec<Range<usize>>,
+    /// The same of the strings that are `$` or its members. Such a one may only wrap a text block.
+    pub outermost: Vec<Range<usize>>,
     pub is_structured: bool,
     /// None if it has no list of content blocks.
     pub blocks: Option<usize>,
@@ -60,14 +72,19 @@ impl Reading {
     pub fn of_message(json: &[u8], zone: Zone, masks: &Masks) -> Option<Self> {
         u32::try_from(json.len()).ok()?;
         let reading = Self { view: Some(View::with_capacity(json.len())), ..Self::default() };
-        reading.read(json, 0, Place { zone, position: Position::default(), name: (0, 0) }, masks)
+        reading.read(
+            json,
+            0,
+            Place { zone, position: Position::default(), name: (0, 0), level: Level::Other },
+            masks,
+        )
     }
 
     /// Of the JSON at `range` of `text`, as `$`. Its places are places in `text`.
     pub fn of_text(text: &[u8], range: Range<usize>, masks: &Masks) -> Option<Self> {
         let json = text[range.clone()].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text[range.clone()]);
         json.trim_ascii_start().first().filter(|first| b"{[".contains(first))?;
-        let place = Place { zone: Zone::Data, position: masks.start(), name: (0, 0) };
+        let place = Place { zone: Zone::Data, position: masks.start(), name: (0, 0), level: Level::Root };
         Self::default().read(&text[..range.end], range.end - json.len(), place, masks)
     }
 
@@ -90,7 +107,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn value(&mut self, peek: Peek, place: Place, depth: usize) -> Option<()> {
+    fn value(&mut self, peek: Peek, mut place: Place, depth: usize) -> Option<()> {
         let (text, start) = (self.text, self.offset + self.jiter.current_index());
         let locate = |key: &[u8]| {
             let start = key.as_ptr().addr() - text.as_ptr().addr();
@@ -99,6 +116,9 @@ impl Reader<'_> {
         match peek {
             Peek::Object | Peek::Array if depth == MAX_DEPTH => return None,
             Peek::Object => {
+                if place.level == Level::Root {
+                    place.position = place.position.or(self.masks.in_item());
+                }
                 let mut next = self.jiter.next_object_bytes().ok()?.map(locate);
                 while let Some(key) = next {
                     let peek = self.jiter.peek().ok()?;
@@ -111,7 +131,11 @@ impl Reader<'_> {
                 let (mut next, mut index) = (self.jiter.known_array().ok()?, 0);
                 while let Some(peek) = next {
                     let position = self.masks.advance(place.position, |test| *test == Test::Index(index));
-                    self.value(peek, Place { position, ..place }, depth + 1)?;
+                    let item = match place.level {
+                        Level::Root => Place { position: position.or(self.masks.start()), ..place },
+                        _ => Place { position, level: Level::Other, ..place },
+                    };
+                    self.value(peek, item, depth + 1)?;
                     (next, index) = (self.jiter.array_step().ok()?, index + 1);
                 }
                 if place.zone == Zone::Protocol {
@@ -137,18 +161,22 @@ impl Reader<'_> {
 
     fn member(&mut self, parent: Place, key: Range<usize>, value: Peek) -> Place {
         let span = (key.start as u32, key.end as u32);
-        if parent.zone == Zone::Data && parent.position.is_at_end() {
-            return Place { zone: self.data(key), name: span, ..parent };
+        let mut level = if parent.level == Level::Root { Level::Member } else { Level::Other };
+        if parent.zone == Zone::Data && parent.position.is_at_end() && parent.level != Level::Root {
+            return Place { zone: self.data(key), name: span, level, ..parent };
         }
         let name = unescaped(&self.text[key.clone()]);
         let is_named = |test: &Test| matches!(test, Test::Name(wanted) if wanted.as_bytes() == &*name);
         let mut position = self.masks.advance(parent.position, is_named);
+        if parent.level == Level::Root && *name == *WRAPPER.as_bytes() {
+            (position, level) = (position.or(self.masks.start()), Level::Root);
+        }
         let zone = match &*name {
             _ if parent.zone == Zone::Fixed => Zone::Fixed,
             _ if !matches!(parent.zone, Zone::Top | Zone::Protocol) => self.data(key),
             b"structuredContent" if parent.zone == Zone::Top => {
                 self.reading.is_structured = value != Peek::Null;
-                position = self.masks.start();
+                (position, level) = (self.masks.start(), Level::Root);
                 Zone::Data
             }
             b"content" | b"contents" | b"messages" | b"resource" | b"completion" => Zone::Protocol,
@@ -165,7 +193,7 @@ impl Reader<'_> {
             | b"values" => Zone::Data,
             _ => self.data(key),
         };
-        Place { zone, position, name: span }
+        Place { zone, position, name: span, level }
     }
 
     /// For a key that is not MCP's, and so may itself be a value to mask.
@@ -176,7 +204,7 @@ impl Reader<'_> {
         Zone::Data
     }
 
-    fn leaf(&mut self, Place { zone, position, name }: Place, range: Range<usize>) {
+    fn leaf(&mut self, Place { zone, position, name, level }: Place, range: Range<usize>) {
         let reading = &mut self.reading;
         match (position.kind, &mut reading.view) {
             _ if range.is_empty() || zone == Zone::Fixed => {}
@@ -190,6 +218,7 @@ impl Reader<'_> {
                 match zone {
                     Zone::Text => reading.texts.push(placed),
                     Zone::Base64 => reading.blobs.push(placed),
+                    _ if level != Level::Other => reading.outermost.push(placed),
                     _ => {}
                 }
             }

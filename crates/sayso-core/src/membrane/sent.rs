@@ -4,22 +4,18 @@
 use std::cell::OnceCell;
 
 use foldhash::{HashMap, HashSet};
-use regex_automata::meta::Regex;
 use serde_json::Value;
 
-use super::{
-    Masks, Vault,
-    reading::{Reading, Zone},
-    vault::ValueId,
-    view::Layers,
-};
-use crate::{Proposal, ToolRef, json};
+use super::{Message, Vault, Withheld, patterns::Patterns, vault::ValueId, view::Layers};
+use crate::{Proposal, ToolRef, json, tool::Tool};
 
 /// Each part is worked out only if a message turns out to need it.
 #[derive(Default)]
 pub struct Sent<'a> {
     proposal: Option<&'a Proposal>,
-    layers: OnceCell<Option<Layers>>,
+    tool: Option<&'a Tool>,
+    /// What a tool could echo, and what sayso could.
+    layers: [OnceCell<Option<Layers>>; 2],
     arguments: OnceCell<Arguments<'a>>,
 }
 
@@ -32,8 +28,9 @@ struct Arguments<'a> {
 }
 
 impl<'a> Sent<'a> {
-    pub fn new(proposal: Option<&'a Proposal>) -> Self {
-        Self { proposal, ..Self::default() }
+    /// `tool` is the one that it names, if there is one.
+    pub fn new(proposal: Option<&'a Proposal>, tool: Option<&'a Tool>) -> Self {
+        Self { proposal, tool, ..Self::default() }
     }
 
     /// Whether a declared field only repeats an argument: one of its own name, or the only one there is.
@@ -41,8 +38,7 @@ impl<'a> Sent<'a> {
     pub(super) fn is_echo(&self, name: &[u8], value: &[u8]) -> bool {
         let Arguments { names, lengths } = self.arguments.get_or_init(|| {
             let mut arguments = Arguments::default();
-            let sent = self.proposal.into_iter().flat_map(|proposal| &proposal.args);
-            sent.for_each(|(name, value)| arguments.add(name, value));
+            self.forwarded().for_each(|(name, value)| arguments.add(name, value));
             arguments
         });
         lengths & 1 << (value.len() % 64) != 0
@@ -50,30 +46,40 @@ impl<'a> Sent<'a> {
     }
 
     /// What a tool's patterns find in it.
-    pub(super) fn matches(&self, regex: &Regex) -> HashSet<&[u8]> {
-        self.texts().flat_map(|text| regex.find_iter(text).map(|found| &text[found.range()])).collect()
-    }
-
-    /// The run's values that are in it. Any that are missed are masked, which is the safe way round.
-    pub(super) fn values(&self, vault: &Vault) -> HashSet<ValueId> {
+    pub(super) fn matches(&self, patterns: &Patterns, message: Message) -> Result<HashSet<&[u8]>, Withheld> {
         let mut found = HashSet::default();
-        for text in self.texts() {
-            let _ = vault.scan(text, |_, id| {
-                found.insert(id);
-                false
-            });
+        for text in self.texts(message) {
+            patterns.search(text, |range, _| {
+                found.insert(&text[range]);
+                Ok(())
+            })?;
         }
-        found
+        Ok(found)
     }
 
-    fn texts(&self) -> impl Iterator<Item = &[u8]> {
-        let layers = self.layers.get_or_init(|| {
-            let Proposal { tool, args, justification, expect, .. } = self.proposal?;
+    /// The run's values that are in it.
+    pub(super) fn values(&self, vault: &Vault, message: Message) -> Result<HashSet<ValueId>, Withheld> {
+        vault.values_in(self.texts(message))
+    }
+
+    /// Only what the message's author was given can be an echo. Anything more, such as a justification,
+    /// would be a free place for a list of guesses.
+    fn texts(&self, message: Message) -> impl Iterator<Item = &[u8]> {
+        let is_own = message == Message::Data;
+        let layers = self.layers[usize::from(is_own)].get_or_init(|| {
+            let Proposal { tool, args, expect, .. } = self.proposal?;
             let (ToolRef::Named(name) | ToolRef::Exposed { name, .. }) = tool;
-            let json = serde_json::to_vec(&(name, args, justification, expect)).ok()?;
-            Reading::of_message(&json, Zone::Data, &Masks::default())?.view.map(Layers::of)
+            let claims =
+                expect.iter().chain(args.get("expect").and_then(Value::as_array).into_iter().flatten());
+            let paths: Vec<_> = claims.filter(|_| is_own).map(|claim| &claim["fact"]).collect();
+            Layers::of_data(&(name, self.forwarded().collect::<Vec<_>>(), paths))
         });
         layers.iter().flat_map(Layers::texts)
+    }
+
+    fn forwarded(&self) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        let is_added = |name: &str| self.tool.is_some_and(|tool| tool.added_arguments().any(|it| it == name));
+        self.proposal.into_iter().flat_map(|proposal| &proposal.args).filter(move |(name, _)| !is_added(name))
     }
 }
 

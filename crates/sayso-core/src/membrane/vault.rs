@@ -1,13 +1,14 @@
 //! One run's masked values, and their handles.
 
-use std::{collections::HashSet, hash::BuildHasher, ops::Range};
+use std::{hash::BuildHasher, ops::Range};
 
-use foldhash::fast::FixedState;
+use foldhash::{HashSet, fast::FixedState};
 use hashbrown::HashTable;
 use indexmap::IndexSet;
 use sayso_evidence::Hash;
+use serde_json::Value;
 
-use super::{Withheld, index::Index};
+use super::{SECRET, Withheld, index::Index, view::Layers};
 use crate::id::{from_base32, to_base32};
 
 pub const MAX_VALUES: usize = 1_000_000;
@@ -30,6 +31,8 @@ pub struct Vault {
     by_value: HashTable<ValueId>,
     by_tag: HashTable<ValueId>,
     index: Index,
+    /// Whether any value has one.
+    has_spaces: bool,
     /// What was learnt here and is not yet known to be stored, oldest first.
     unsaved: Vec<(ValueId, KindId)>,
     pub(crate) saved: Saved,
@@ -42,9 +45,8 @@ pub(crate) struct Saved {
     pub generation: Option<u64>,
     /// How many of the stored chunks it holds.
     pub chunks: u64,
-    /// Of all that it has learnt: how much is known to be stored, and how much went into a transaction.
+    /// How much, of all that it has learnt, is known to be stored.
     pub confirmed: usize,
-    pub written: usize,
 }
 
 /// Each value right after its tag, its length and the kind that its handle shows. In a large run every
@@ -91,7 +93,8 @@ impl Vault {
             hasher: FixedState::with_seed(first_word(&Hash::of(&[b"table", &key.0]))),
             entries: Entries::default(),
             kinds: IndexSet::new(),
-            also: HashSet::new(),
+            also: HashSet::default(),
+            has_spaces: false,
             by_value: HashTable::new(),
             by_tag: HashTable::new(),
             index: Index::default(),
@@ -158,44 +161,73 @@ impl Vault {
     /// Empties it, since the run was erased.
     pub(crate) fn clear(&mut self) {
         let learnt = self.learnt();
-        *self = Self {
-            saved: Saved { confirmed: learnt, written: learnt, ..Saved::default() },
-            ..Self::new(self.key)
-        };
+        *self = Self { saved: Saved { confirmed: learnt, ..Saved::default() }, ..Self::new(self.key) };
     }
 
-    /// Whether it may hold a handle that the store does not.
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty()
-    }
-
-    fn learnt(&self) -> usize {
+    /// A count that only grows.
+    pub fn learnt(&self) -> usize {
         self.saved.confirmed + self.unsaved.len()
     }
 
-    /// The kind, tag and value of all that has gone into no transaction yet. It now counts as having done so.
-    pub(crate) fn take_unwritten(&mut self) -> Vec<(&str, u64, &str)> {
-        let from = self.saved.written.saturating_sub(self.saved.confirmed);
-        self.saved.written = self.learnt();
-        let stored = |&(id, kind): &(ValueId, KindId)| {
-            (self.kinds[kind as usize].as_str(), self.entries.tag(id), self.value(id))
-        };
-        self.unsaved[from..].iter().map(stored).collect()
+    /// Whether the store is known to have all that it held when it had [`learnt`](Self::learnt) so much.
+    pub fn has_saved(&self, learnt: usize) -> bool {
+        self.saved.confirmed >= learnt
     }
 
-    pub(crate) fn confirm(&mut self, written: usize) {
-        let count = written.min(self.saved.written).saturating_sub(self.saved.confirmed);
+    /// The kind, tag and value of each of the rest.
+    pub(crate) fn unsaved(&self) -> impl Iterator<Item = (&str, u64, &str)> {
+        self.unsaved
+            .iter()
+            .map(|&(id, kind)| (self.kinds[kind as usize].as_str(), self.entries.tag(id), self.value(id)))
+    }
+
+    pub(crate) fn confirm(&mut self, learnt: usize) {
+        let count = learnt.saturating_sub(self.saved.confirmed);
         self.unsaved.drain(..count);
         self.saved.confirmed += count;
+    }
+
+    /// Masks these from now on. Each is a kind and a value.
+    pub fn learn_all(&mut self, values: &[(String, String)]) -> Result<(), Withheld> {
+        values.iter().filter(|(_, value)| !value.is_empty()).try_for_each(|(kind, value)| {
+            let kind = self.kind(kind);
+            self.learn(value.as_bytes(), kind).map(drop)
+        })
+    }
+
+    /// Whether a credential that it knows is anywhere in this.
+    pub(crate) fn finds_secret(&self, data: &Value) -> bool {
+        let Some(secret) = self.kinds.get_index_of(SECRET) else { return false };
+        let found = Layers::of_data(data).and_then(|layers| self.values_in(layers.texts()).ok());
+        found.is_none_or(|found| found.into_iter().any(|id| self.is_of(id, secret as KindId)))
+    }
+
+    pub(super) fn values_in<'a>(
+        &self,
+        texts: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<HashSet<ValueId>, Withheld> {
+        let mut found = HashSet::default();
+        for text in texts {
+            self.scan(text, |_, id| {
+                found.insert(id);
+                false
+            })?;
+        }
+        Ok(found)
     }
 
     /// Offers `take` the values that start at each place in `text`, longest first, until it takes one.
     pub(super) fn scan(
         &self,
         text: &[u8],
-        take: impl FnMut(Range<usize>, ValueId) -> bool,
+        mut take: impl FnMut(Range<usize>, ValueId) -> bool,
     ) -> Result<(), Withheld> {
-        self.index.scan(text, |candidate| self.find(candidate), take)
+        let mut scan = |text: &[u8]| self.index.scan(text, |candidate| self.find(candidate), &mut take);
+        // As a form encodes them.
+        if self.has_spaces && memchr::memchr(b'+', text).is_some() {
+            scan(&text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect::<Vec<_>>())?;
+        }
+        scan(text)
     }
 
     fn value(&self, id: ValueId) -> &str {
@@ -221,6 +253,7 @@ impl Vault {
         self.by_value.insert_unique(hash(&id), id, hash);
         self.by_tag.insert_unique(tag, id, |&id| self.entries.tag(id));
         self.index.insert(value.as_bytes());
+        self.has_spaces |= value.contains(' ');
         id
     }
 }

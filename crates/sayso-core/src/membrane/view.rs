@@ -1,8 +1,14 @@
 //! Text with one layer of escapes taken off, and the way back to where each byte came from.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, cell::Cell, ops::Range};
 
 use memchr::{memchr, memchr3, memrchr3};
+use serde::Serialize;
+
+use super::{
+    Masks,
+    reading::{Reading, Zone},
+};
 
 /// Between the pieces of a view. It is in no UTF-8 text, so nothing is ever found across it.
 pub(super) const GAP: u8 = 0xff;
@@ -65,7 +71,9 @@ impl View {
                 memrchr3(b'"', b'\n', GAP, &text[floor..at]).map_or(floor, |before| floor + before + 1);
             let end = loop {
                 match memchr3(b'"', b'\n', GAP, &text[from..]).map(|next| from + next) {
-                    Some(next) if text[next] == b'"' && is_escaped(text, next) => from = next + 1,
+                    Some(next) if text[next] == b'"' && Backslashes::default().escape(text, next) => {
+                        from = next + 1
+                    }
                     next => break next.unwrap_or(text.len()),
                 }
             };
@@ -102,9 +110,24 @@ pub(super) fn unescaped(string: &[u8]) -> Cow<'_, [u8]> {
     view.text.into()
 }
 
-/// Whether an odd number of backslashes comes right before this place.
-pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
-    text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+/// Remembers the last run of them in one text, so that many places in a long run cost one walk.
+#[derive(Default)]
+pub(super) struct Backslashes(Cell<(usize, usize)>);
+
+impl Backslashes {
+    /// Whether an odd number comes right before this place.
+    #[inline]
+    pub fn escape(&self, text: &[u8], at: usize) -> bool {
+        let is_one = |byte: &&u8| **byte == b'\\';
+        if !text[..at].ends_with(b"\\") {
+            return false;
+        }
+        if !(self.0.get().0 < at && at <= self.0.get().1) {
+            let before = text[..at].iter().rev().take_while(is_one).count();
+            self.0.set((at - before, at + text[at..].iter().take_while(is_one).count()));
+        }
+        (at - self.0.get().0) % 2 == 1
+    }
 }
 
 /// Eight bytes from a place, filled up with zeros at the end of the text.
@@ -169,6 +192,12 @@ impl Layers {
         layers.peel(0, Escape::Json, Self::JSON_DEPTH);
         (0..layers.0.len()).for_each(|at| layers.peel(at, Escape::Percent, Self::PERCENT_DEPTH));
         layers
+    }
+
+    /// Of every key, string and number in some data.
+    pub fn of_data(data: &impl Serialize) -> Option<Self> {
+        let json = serde_json::to_vec(data).ok()?;
+        Reading::of_message(&json, Zone::Data, &Masks::default())?.view.map(Self::of)
     }
 
     fn peel(&mut self, mut source: usize, escape: Escape, depth: usize) {

@@ -132,6 +132,21 @@ impl Tool {
         }
     }
 
+    /// Refuses a call that leaves out an optional argument which one of its facts is looked up by.
+    pub(crate) fn check_needed(&self, args: &Value) -> Result<(), String> {
+        let is_absent =
+            |path: &&Vec<String>| path.iter().try_fold(args, |value, name| value.get(name)).is_none();
+        let mut absent = self.facts.iter().flat_map(|fact| &fact.arguments).filter(is_absent);
+        absent.try_for_each(|path| Values::of_args(self, args).texts_at(path).map(drop))
+    }
+
+    /// The kind and the value of each admitted argument that was a handle.
+    pub(crate) fn unmasked(&self, args: &Value) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        collect_unmasked(&self.args, None, args, &mut found);
+        found
+    }
+
     /// Puts the real values in place of the handles, in the arguments that are declared to take them.
     pub(crate) fn unmask(&self, args: &mut Object, vault: Option<&Vault>) -> Result<(), Refusal> {
         unmask_fields(&self.args, args, vault)
@@ -225,6 +240,23 @@ fn unmask(field: &Field, value: &mut Value, vault: Option<&Vault>) -> Result<(),
         }
         (None, Shape::Record(fields), Value::Object(object)) => unmask_fields(fields, object, vault),
         _ => Ok(()),
+    }
+}
+
+fn collect_unmasked(fields: &Fields, kind: Option<&str>, value: &Value, found: &mut Vec<(String, String)>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_unmasked(fields, kind, item, found)),
+        Value::Object(members) => {
+            for (field, value) in members.iter().filter_map(|(name, it)| Some((fields.known.get(name)?, it)))
+            {
+                match (field.shape.item(), field.handle.as_deref()) {
+                    (_, kind @ Some(_)) => collect_unmasked(&Fields::default(), kind, value, found),
+                    (Shape::Record(inner), None) => collect_unmasked(inner, None, value, found),
+                    _ => {}
+                }
+            }
+        }
+        _ => found.extend(kind.zip(json::scalar_text(value)).map(|(kind, it)| (kind.into(), it.into()))),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::{Field, Fields, Shape, Tool, Values};
 use crate::{
-    Applied, Problem, SourceFile, Template,
+    Applied, Problem, Selector, SourceFile, Template,
     config::{
-        ArgType, Idempotency, ToolConfig, covers,
+        ArgType, Budget, Idempotency, ToolConfig, covers,
         toml_file::{locate, locate_exactly},
     },
     facts,
@@ -29,6 +29,8 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             report(&["tools", pattern], problem.suggest(pattern, applied.tools().map(|tool| tool.name())));
         } else if let Some((name, problem)) = unknown_argument(table, &tools) {
             report(&["tools", pattern, "args", name], problem);
+        } else if let Some(problem) = table.mask.keys().find_map(|path| unknown_field(path, &tools)) {
+            report(&["tools", pattern, "mask"], problem);
         }
     }
     for (name, budget) in &applied.config().budgets {
@@ -76,9 +78,7 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             report(&[&["tools", table], &keys[..]].concat(), problem);
         }
         for (name, budget) in &tool.budgets {
-            if let Some(Err(problem)) =
-                budget.templates().map(|template| tool.check_holes(template)).find(Result::is_err)
-            {
+            if let Err(problem) = tool.check_budget(budget) {
                 report(&["budgets", name], problem);
             }
         }
@@ -100,6 +100,14 @@ fn unknown_argument<'a>(table: &'a ToolConfig, tools: &[&Tool]) -> Option<(&'a s
         _ => format!("none of these tools has an argument `{name}`"),
     };
     Some((name, Problem::error(problem).suggest(name, tools.iter().flat_map(|tool| tool.args.paths()))))
+}
+
+/// A path that finds nothing would leave the field that it was meant for in view.
+fn unknown_field(path: &Selector, tools: &[&Tool]) -> Option<Problem> {
+    let problem = |tool: &&Tool| path.check_loosely(&Shape::of_output(&tool.definition)?).err();
+    let problem = tools.iter().map(problem).collect::<Option<Vec<_>>>()?.pop()?;
+    let message = format!("`{path}` masks nothing: the tool's output schema {}", problem.message);
+    Some(Problem { message, ..problem })
 }
 
 impl Tool {
@@ -149,6 +157,16 @@ impl Tool {
             (_, _, []) => Ok(field.clone()),
             (_, _, [part, ..]) => Err(Problem::error(format!("`{name}` has no field `{part}`"))
                 .help("declare the argument's `type`, such as \"url\" or \"email\"")),
+        }
+    }
+
+    fn check_budget(&self, budget: &Budget) -> Result<(), Problem> {
+        budget.templates().try_for_each(|template| self.check_holes(template).map(drop))?;
+        let amount = budget.amount.as_ref().map_or(Ok(Vec::new()), |amount| self.check_holes(&amount.0))?;
+        match amount.iter().any(|field| field.handle.is_some()) {
+            true => Err(Problem::error(format!("`{}` takes its amount as a handle", self.name))
+                .help("what is left of the budget would give the value away; do not mask it")),
+            false => Ok(()),
         }
     }
 

@@ -52,7 +52,7 @@ impl Tool {
         definition
     }
 
-    pub(super) fn added_arguments(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn added_arguments(&self) -> impl Iterator<Item = &'static str> {
         let expects = self.config.expect.as_ref().is_some_and(|expect| *expect != Expect::Offered(false));
         (self.config.justification == Some(true))
             .then_some(JUSTIFICATION)

@@ -100,6 +100,11 @@ impl Fields {
 }
 
 impl Shape {
+    /// Of a tool's structured content, if its definition says.
+    pub(crate) fn of_output(definition: &serde_json::Value) -> Option<Self> {
+        definition.get("outputSchema").map(Self::of_schema)
+    }
+
     /// The shape inside any number of lists.
     pub fn item(&self) -> &Self {
         if let Self::Set(item) = self { item.item() } else { self }

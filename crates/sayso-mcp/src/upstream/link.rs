@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -68,6 +68,7 @@ pub struct Link {
     pending: Mutex<BTreeMap<u64, Pending>>,
     /// The callers of calls that were given up, and when. The server may still be at work on them.
     abandoned: Mutex<BTreeMap<u64, (Arc<str>, Instant)>>,
+    has_given_facts: AtomicBool,
     on_notice: OnNotice,
     closed: CancellationToken,
     why_closed: OnceLock<String>,
@@ -104,6 +105,7 @@ impl Link {
             next_id: AtomicU64::new(1),
             pending: Mutex::default(),
             abandoned: Mutex::default(),
+            has_given_facts: AtomicBool::new(false),
             closed: CancellationToken::new(),
             why_closed: OnceLock::new(),
         })
@@ -134,6 +136,9 @@ impl Link {
             outgoing.method,
             &params_text(outgoing.params, outgoing.meta, outgoing.arguments),
         );
+        if outgoing.peer.as_ref().is_some_and(|peer| peer.1 == LOOKUP) {
+            self.has_given_facts.store(true, Ordering::SeqCst);
+        }
         let (events, receiver) = mpsc::channel(MAX_EVENTS);
         self.pending.lock().insert(id, Pending { events, peer: outgoing.peer, sent: false });
         let driver = match &self.transport {
@@ -234,6 +239,9 @@ impl Link {
         }
         let params: Value = serde_json::from_str(params).unwrap_or_default();
         match (message.id, method.as_str()) {
+            // On a shared channel nothing says what a log is about, and it may come long after its call.
+            (Value::Null, "notifications/message")
+                if stream.is_none() && self.has_given_facts.load(Ordering::SeqCst) => {}
             (Value::Null, name) => {
                 let request = match name {
                     "notifications/progress" => own_id(&params["progressToken"]),
@@ -245,7 +253,7 @@ impl Link {
                 };
                 match request {
                     Some(id) => drop(self.tell(id, Event::Notification { method, params })),
-                    None if method == "notifications/message" && self.has_lookups() => {}
+                    None if method == "notifications/message" && stream.is_some() => {}
                     None => (self.on_notice)(&method, params),
                 }
             }
@@ -324,10 +332,6 @@ impl Link {
 
     pub(super) fn is_pending(&self, id: u64) -> bool {
         self.pending.lock().contains_key(&id)
-    }
-
-    fn has_lookups(&self) -> bool {
-        self.pending.lock().values().any(|call| call.peer.as_ref().is_some_and(|peer| peer.1 == LOOKUP))
     }
 
     pub(super) fn has_calls(&self) -> bool {

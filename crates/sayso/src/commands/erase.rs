@@ -71,6 +71,12 @@ pub async fn run(project: &Project, args: Args) -> Result {
                 count(erased.open, "action")
             ))?;
         }
+        if erased.handles_kept > 0 {
+            let runs = count(erased.handles_kept, "run");
+            ui::line(&format!(
+                "  The handles of {runs} are kept for those. Erase again when they have ended."
+            ))?;
+        }
     }
     match erased.scrubbed {
         true => Ok(()),

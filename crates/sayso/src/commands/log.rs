@@ -277,7 +277,8 @@ pub fn particulars(leaf: &Leaf, fields: &Fields<'_>) -> String {
         }
         (Ok(Kind::Probe), _) => [field("tool"), field("args")],
         (_, Some(approver)) => {
-            [format!("{} by {approver}", field("act").replace('_', " ")), field("refused") + &field("note")]
+            let act = format!("{} by {approver}", field("act").replace('_', " "));
+            [act.trim_start().to_owned(), field("refused") + &field("note")]
         }
         _ => [
             field("reason").replace('_', " "),

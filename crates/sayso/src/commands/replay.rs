@@ -8,7 +8,7 @@ use std::{
 };
 
 use sayso_core::{
-    Applied, Bundle, Problems, SourceFile, Timestamp,
+    Applied, Bundle, Problems, Timestamp,
     ledger::{RecordedDecision, applied},
     policy::Policy,
     replay::replay,
@@ -40,7 +40,7 @@ Examples:
 pub struct Args {
     /// An export [default: the store]. `sayso verify` says whether it is genuine
     file: Option<PathBuf>,
-    /// Decide by this file or folder, in place of the policy of the time
+    /// Decide by this file or folder and today's config, in place of those of the time
     #[arg(long, value_name = "PATH")]
     policy: Option<PathBuf>,
     /// Only from this time on, such as 7d or 2027-01-31T09:00:00Z
@@ -52,11 +52,11 @@ pub struct Args {
 }
 
 pub fn run(project: &Project, args: &Args) -> Result {
-    let policy = args.policy.as_deref().map(|path| new_policy(project, args, path)).transpose()?;
+    let proposed = args.policy.as_deref().map(|path| proposed(project, args, path)).transpose()?;
     let mut replayer = Replayer {
         since: args.since.map(|time| time.to_string()),
         json: project.json,
-        policy,
+        proposed,
         recorded: Some((0, Bundle::default())),
         applied: None,
         impact: Impact::default(),
@@ -88,8 +88,9 @@ pub fn run(project: &Project, args: &Args) -> Result {
     report(&replayer.impact, args, project.json)
 }
 
-/// It is held against the latest tools, so that a misspelt rule cannot pass for one that changes nothing.
-fn new_policy(project: &Project, args: &Args, path: &Path) -> Result<Vec<SourceFile>> {
+/// The policy to try, and the config that goes with it. They are held against the latest tools, so that a
+/// misspelt rule cannot pass for one that changes nothing.
+fn proposed(project: &Project, args: &Args, path: &Path) -> Result<Bundle> {
     let (policy, bad_usage) = (read_policy(Path::new(""), path)?, |Problems(all)| Failure::Usage(all));
     Policy::parse(&policy).map_err(bad_usage)?;
     let mut latest = Bundle::default();
@@ -105,10 +106,10 @@ fn new_policy(project: &Project, args: &Args, path: &Path) -> Result<Vec<SourceF
         }
     }
     // A change to the policy often comes with the fact or the role that it needs.
-    let config = project.files().map_or(latest.config, |files| files.config);
-    let draft = Applied::new(0, Bundle { policy: policy.clone(), config, ..latest }).map_err(bad_usage)?;
+    let config = project.config_at_hand()?.unwrap_or(latest.config);
+    let draft = Applied::new(0, Bundle { policy, config, ..latest }).map_err(bad_usage)?;
     ui::problems(&Problems::check(draft.policy_problems()).map_err(bad_usage)?, project.json);
-    Ok(policy)
+    Ok(draft.bundle().clone())
 }
 
 fn each_exported(path: &Path, mut visit: impl FnMut(&Record<&str>) -> Result) -> Result {
@@ -148,7 +149,7 @@ fn is_of_kind(record: &Record<&str>, kind: &str) -> bool {
 struct Replayer {
     since: Option<String>,
     json: bool,
-    policy: Option<Vec<SourceFile>>,
+    proposed: Option<Bundle>,
     /// A version that no decision has needed yet.
     recorded: Option<(u64, Bundle)>,
     applied: Option<Applied>,
@@ -172,10 +173,11 @@ impl Replayer {
 
     fn decide(&mut self, recorded: RecordedDecision) -> Result {
         if let Some((version, bundle)) = self.recorded.take() {
-            self.applied = Some(Applied::new(
-                version,
-                Bundle { policy: self.policy.clone().unwrap_or(bundle.policy), ..bundle },
-            )?);
+            let bundle = match &self.proposed {
+                Some(proposed) => Bundle { servers: bundle.servers, ..proposed.clone() },
+                None => bundle,
+            };
+            self.applied = Some(Applied::new(version, bundle)?);
         }
         let applied = self
             .applied

@@ -98,7 +98,8 @@ fn render(problem: &Problem) -> String {
     if let Some(place) = &problem.place {
         // In a config, what follows a misspelt key may be a credential.
         let shown = if place.file.ends_with(".cedar") { usize::MAX } else { place.column - 1 + place.width };
-        let excerpt: String = place.excerpt.replace('\t', " ").chars().take(shown).collect();
+        let mut excerpt: String = place.excerpt.replace('\t', " ").chars().take(shown).collect();
+        excerpt.extend((excerpt.len() < place.excerpt.trim_end().len()).then_some(" …"));
         let (number, part) =
             (place.line.to_string(), |skip, take| excerpt.chars().skip(skip).take(take).collect::<String>());
         let from = place.column.saturating_sub(81);
