@@ -2,8 +2,12 @@
 
 use std::{cell::Cell, fmt};
 
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Number, Value, map::Entry};
+use serde::{
+    Deserialize, Serialize, Serializer,
+    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+    ser,
+};
+use serde_json::{Map, Number, Value, map::Entry, value::RawValue};
 
 pub const MAX_BYTES: usize = 16 << 20;
 pub const MAX_DEPTH: usize = 64;
@@ -18,6 +22,41 @@ const NUMBER_KEY: &str = "$serde_json::private::Number";
 const RESERVED_PREFIX: &str = "$serde_json::private::";
 
 pub type Object = Map<String, Value>;
+
+/// The text of one JSON value.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Box<RawValue>")]
+pub enum Text {
+    Read(Box<RawValue>),
+    /// By sayso, so that it need not be parsed to know that it is JSON.
+    Made(String),
+}
+
+impl Text {
+    pub fn get(&self) -> &str {
+        match self {
+            Self::Read(raw) => raw.get(),
+            Self::Made(text) => text,
+        }
+    }
+}
+
+impl From<Box<RawValue>> for Text {
+    fn from(raw: Box<RawValue>) -> Self {
+        Self::Read(raw)
+    }
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Read(raw) => raw.serialize(serializer),
+            Self::Made(text) => {
+                serde_json::from_str::<&RawValue>(text).map_err(ser::Error::custom)?.serialize(serializer)
+            }
+        }
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JsonError {

@@ -6,6 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use sayso_core::{
     Caller, Proposal, Ruling,
     config::Effect,
+    json,
     ledger::{
         Cause, Ledger, Outcome, Result,
         handles::{self, Extent, RunKey, Unsaved},
@@ -15,7 +16,7 @@ use sayso_core::{
     tool::Tool,
 };
 use sayso_store::Durability;
-use serde_json::{json, value::RawValue};
+use serde_json::json;
 
 use crate::{Reply, Runtime};
 
@@ -255,7 +256,7 @@ fn mask_outcome(masking: &mut Masking<'_>, outcome: &Outcome, tool: &Tool, is_ow
         _ => Message::Other,
     };
     let masked = masking.mask(body.get(), message).transpose()?;
-    let masked = masked.and_then(|json| RawValue::from_string(json).map_err(|_| Withheld::Unreadable));
+    let masked = masked.map(json::Text::Made);
     Some(
         masked
             .map_or_else(|why| withheld(outcome, tool, why), |body| Outcome::with_body(outcome.cause, body)),

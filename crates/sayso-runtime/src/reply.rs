@@ -9,7 +9,7 @@ use sayso_core::{
 };
 use sayso_evidence::Receipt;
 use sayso_store::Batch;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use crate::Permit;
 
@@ -51,7 +51,7 @@ impl Reply {
         self.outcome.is_some() || self.permit.is_some() || self.ruling.reason == Reason::Repeat
     }
 
-    pub fn result(&self) -> Option<&RawValue> {
+    pub fn result(&self) -> Option<&sayso_core::json::Text> {
         self.outcome.as_ref()?.result()
     }
 

@@ -2,7 +2,7 @@
 
 use sayso_evidence::{Hash, Leaf};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{
     Kind, Ledger, RecordedDecision, Result, View, budgets, idempotency, lapsing, leaf_about, load, locks,
@@ -10,7 +10,7 @@ use super::{
     running::{self, Holder, Started},
     standing,
 };
-use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect};
+use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect, json};
 
 /// Results kept for a repeat, and masked values. They can be large, and are never scanned, so a store may keep them apart.
 pub const KEPT_PREFIX: &str = "kept/";
@@ -62,29 +62,25 @@ impl Cause {
 pub struct Outcome {
     pub cause: Cause,
     /// The tool's result, or its server's error, as it came. It is never evidence.
-    pub body: Option<Box<RawValue>>,
+    pub body: Option<json::Text>,
     /// What went wrong, for the caller, where there is no body to say it.
     pub note: String,
 }
 
 impl Outcome {
     pub fn answered(result: &Value) -> Self {
-        Self {
-            cause: Cause::Answered,
-            body: serde_json::value::to_raw_value(result).ok(),
-            note: String::new(),
-        }
+        Self { cause: Cause::Answered, body: Some(json::Text::Made(result.to_string())), note: String::new() }
     }
 
     /// The body, if it is the tool's result rather than its server's error.
-    pub fn result(&self) -> Option<&RawValue> {
+    pub fn result(&self) -> Option<&json::Text> {
         self.body
-            .as_deref()
+            .as_ref()
             .filter(|_| matches!(self.cause, Cause::Answered | Cause::ToolError | Cause::InputRequired))
     }
 
-    pub fn with_body(cause: Cause, body: Box<RawValue>) -> Self {
-        Self { cause, body: Some(body), note: String::new() }
+    pub fn with_body(cause: Cause, body: impl Into<json::Text>) -> Self {
+        Self { cause, body: Some(body.into()), note: String::new() }
     }
 
     pub fn without_answer(cause: Cause, note: impl Into<String>) -> Self {

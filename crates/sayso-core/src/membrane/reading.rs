@@ -89,12 +89,15 @@ impl Reading {
     }
 
     fn read(self, text: &[u8], offset: usize, place: Place, masks: &Masks) -> Option<Self> {
-        let jiter = Jiter::new(&text[offset..]).with_allow_inf_nan();
-        let mut reader = Reader { jiter, text, offset, masks, reading: self };
+        let mut reader = Reader { jiter: parser(&text[offset..]), text, offset, masks, reading: self };
         let first = reader.jiter.peek().ok()?;
         reader.value(first, place, 0)?;
         reader.jiter.finish().ok().map(|()| reader.reading)
     }
+}
+
+fn parser(json: &[u8]) -> Jiter<'_> {
+    Jiter::new(json).with_allow_inf_nan()
 }
 
 struct Reader<'a> {
@@ -141,6 +144,16 @@ impl Reader<'_> {
                 if place.zone == Zone::Protocol {
                     *self.reading.blocks.get_or_insert(0) += index;
                 }
+            }
+            // Most of a message's bytes. Copying them finds their end, so the parser is started again there.
+            Peek::String
+                if place.zone != Zone::Fixed
+                    && place.position.kind.is_none()
+                    && let Some(view) = &mut self.reading.view =>
+            {
+                let (placed, end) = view.push_until_quote(text, start + 1..text.len(), Escape::Json);
+                (self.jiter, self.offset) = (parser(text.get(end + 1..)?), end + 1);
+                self.note(place, placed);
             }
             Peek::String => {
                 let range = locate(self.jiter.known_bytes().ok()?);
@@ -204,25 +217,27 @@ impl Reader<'_> {
         Zone::Data
     }
 
-    fn leaf(&mut self, Place { zone, position, name, level }: Place, range: Range<usize>) {
-        let reading = &mut self.reading;
-        match (position.kind, &mut reading.view) {
+    fn leaf(&mut self, Place { zone, position, name, .. }: Place, range: Range<usize>) {
+        match (position.kind, &mut self.reading.view) {
             _ if range.is_empty() || zone == Zone::Fixed => {}
-            (Some(kind), _) => reading.declared.push(Declared {
+            (Some(kind), _) => self.reading.declared.push(Declared {
                 range,
                 name: name.0 as usize..name.1 as usize,
                 kind: kind.into(),
             }),
-            (None, Some(view)) => {
-                let placed = view.push(self.text, range, Escape::Json);
-                match zone {
-                    Zone::Text => reading.texts.push(placed),
-                    Zone::Base64 => reading.blobs.push(placed),
-                    _ if level != Level::Other => reading.outermost.push(placed),
-                    _ => {}
-                }
-            }
+            (None, Some(view)) => drop(view.push(self.text, range, Escape::Json)),
             (None, None) => {}
+        }
+    }
+
+    /// For a string that now stands there in the view.
+    fn note(&mut self, place: Place, placed: Range<usize>) {
+        match place.zone {
+            _ if placed.is_empty() => {}
+            Zone::Text => self.reading.texts.push(placed),
+            Zone::Base64 => self.reading.blobs.push(placed),
+            _ if place.level != Level::Other => self.reading.outermost.push(placed),
+            _ => {}
         }
     }
 }

@@ -34,17 +34,32 @@ impl View {
     /// Adds a piece of the source, decoded, and returns where it now stands.
     #[inline]
     pub fn push(&mut self, source: &[u8], range: Range<usize>, escape: Escape) -> Range<usize> {
+        self.push_until_quote(source, range, escape).0
+    }
+
+    /// It stops early at a bare quotation mark, and also returns where in the source it stopped.
+    #[inline(always)]
+    pub fn push_until_quote(
+        &mut self,
+        source: &[u8],
+        range: Range<usize>,
+        escape: Escape,
+    ) -> (Range<usize>, usize) {
         let (start, mut from) = (self.text.len(), range.start);
+        let quote = if escape == Escape::Json { b'"' } else { escape as u8 };
         self.marks.push((start as u32, from as u32));
         // In JSON the next escape or end is a few bytes on, and a call to search or copy costs more than
         // that. So eight bytes are copied at a time, and those past it are taken back.
         while from < range.end {
             let word = word_at(source, from);
-            let plain = position_in(word, escape as u8).min(range.end - from);
+            let plain = position_in(word, [escape as u8, quote]).min(range.end - from);
             self.text.extend_from_slice(&word);
             self.text.truncate(self.text.len() - (word.len() - plain));
             from += plain;
             if plain < word.len() && from < range.end {
+                if source[from] != escape as u8 {
+                    break;
+                }
                 from += decode(&source[from..range.end], escape, &mut self.text).unwrap_or_else(|| {
                     self.text.push(escape as u8);
                     1
@@ -53,7 +68,7 @@ impl View {
             }
         }
         self.text.push(GAP);
-        start..self.text.len() - 1
+        (start..self.text.len() - 1, from)
     }
 
     /// The stretches of this text that hold such escapes, decoded. None if there are none. An escaped
@@ -137,12 +152,14 @@ fn word_at(text: &[u8], at: usize) -> [u8; 8] {
     text[at..].first_chunk().copied().unwrap_or_else(padded)
 }
 
-/// Eight if it is not there.
+/// Of the first that is either. Eight if there is none.
 #[inline]
-fn position_in(word: [u8; 8], wanted: u8) -> usize {
-    let zero_where_found = u64::from_le_bytes(word) ^ u64::from_le_bytes([wanted; 8]);
-    let flags = zero_where_found.wrapping_sub(u64::from_le_bytes([1; 8])) & !zero_where_found;
-    (flags & u64::from_le_bytes([0x80; 8])).trailing_zeros() as usize / 8
+fn position_in(word: [u8; 8], wanted: [u8; 2]) -> usize {
+    let [one, other] = wanted.map(|byte| {
+        let zero_where_found = u64::from_le_bytes(word) ^ u64::from_le_bytes([byte; 8]);
+        zero_where_found.wrapping_sub(u64::from_le_bytes([1; 8])) & !zero_where_found
+    });
+    ((one | other) & u64::from_le_bytes([0x80; 8])).trailing_zeros() as usize / 8
 }
 
 /// Decodes the escape that `text` starts with, and returns its length. None if it is not one.

@@ -355,7 +355,11 @@ pub(super) fn ending(event: Event) -> Result<Outcome, Event> {
         },
         Event::Error(error) => {
             let cause = wire::result::cause_of_error(error.code);
-            Outcome { cause, body: RawValue::from_string(error.json).ok(), note: String::new() }
+            Outcome {
+                cause,
+                body: RawValue::from_string(error.json).ok().map(Into::into),
+                note: String::new(),
+            }
         }
         Event::Lost(cause, why) => Outcome::without_answer(cause, why),
         Event::Notification { .. } | Event::Request { .. } => return Err(event),

@@ -32,7 +32,7 @@ pub struct Action<'a> {
     message: String,
     /// The tool's result. Later it is there only while it is kept for a repeat.
     #[schema(value_type = Value)]
-    result: Option<&'a RawValue>,
+    result: Option<&'a sayso_core::json::Text>,
     /// Why a call that started did not succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<&'a str>,
