@@ -45,8 +45,10 @@ impl Applied {
         let policy = Policy::parse(&bundle.policy)?;
         let tools =
             bundle.config.servers.keys().flat_map(|name| Tool::all_of(&bundle.config, name, &bundle.servers));
-        let tools: IndexMap<_, _> =
-            tools.map(|tool| (tool.name().to_owned(), Arc::new(policy.type_facts(tool)))).collect();
+        let tools: IndexMap<_, _> = tools
+            .chain(Tool::all_models(&bundle.config))
+            .map(|tool| (tool.name().to_owned(), Arc::new(policy.type_facts(tool))))
+            .collect();
         let of_server = |server: &String| {
             let own = tools.values().filter(|tool| tool.server() == server);
             let names: Vec<_> = own.flat_map(|tool| tool.config().mask_patterns.clone()).collect();
@@ -55,7 +57,11 @@ impl Applied {
         let has_membrane = bundle.config.tools.values().any(ToolConfig::masks_anything);
         let membrane = bundle.config.servers.keys().filter(|_| has_membrane).map(of_server).collect();
         let mut applied = Self { version, bundle, policy, tools, membrane, exposed: HashMap::new() };
-        for tool in applied.tools.values().filter(|tool| !tool.is_built_in() && !tool.is_hosted()) {
+        for tool in applied
+            .tools
+            .values()
+            .filter(|tool| !tool.is_built_in() && !tool.is_hosted() && tool.model().is_none())
+        {
             for only in [None, Some(tool.server())] {
                 let name = applied.exposed_name(only, tool.server(), tool.own_name());
                 // A name that two tools would share reaches neither.
@@ -148,7 +154,9 @@ impl Applied {
 
     /// Whether the caller is shown the tool, or one resource of it.
     pub fn shows(&self, caller: &Caller, tool: &Tool, resource: Option<&str>) -> bool {
-        tool.mode() == Mode::Observe || self.policy.could_allow(&self.subject(caller, tool), resource)
+        caller.grant.as_ref().is_none_or(|grant| grant.shows(tool.name(), resource))
+            && (tool.mode() == Mode::Observe
+                || self.policy.could_allow(&self.subject(caller, tool), resource))
     }
 
     /// The one server that a door exposes, if it is one: the one it asked for, or the only one there is.

@@ -8,6 +8,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     Caller, Proposal, Reason, Refusal, Ruling, Timestamp,
     decide::raw,
+    grant::Amounts,
     json::Object,
     policy::{Request, Subject},
     tool::{Admitted, Charge, Site, Tool, Values, fingerprint},
@@ -27,6 +28,8 @@ pub struct Call {
     pub(crate) key: Option<Hash>,
     /// What it would take from its budgets, or why that cannot be said.
     pub(crate) charges: Result<Vec<Charge>, Ruling>,
+    /// The same for its caller's grant, if that has one.
+    pub(crate) demand: Option<Result<Amounts, String>>,
 }
 
 impl Call {
@@ -48,6 +51,7 @@ impl Call {
                 &args,
             ),
             charges: tool.charges(caller, &args, site.world),
+            demand: caller.grant.as_ref().map(|_| tool.demand(&args, site.world)),
             tool: tool.clone(),
             via: proposal.via,
             args,

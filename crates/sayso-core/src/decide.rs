@@ -23,6 +23,8 @@ pub enum Offer {
     /// It offers the tool with a schema that nobody has applied.
     Unapplied,
     Gone,
+    /// It is a model, and this is not the model boundary.
+    Elsewhere,
 }
 
 /// A proposal that has become one checked call. Only [`admit`] makes one.
@@ -229,6 +231,9 @@ fn tool_for<'a>(
                 "this tool is new or has changed, and is withheld until the user runs `sayso apply`";
             Err(Refusal::new(Reason::ToolWithheld, message))
         }
+        (Some(_), Offer::Elsewhere) => {
+            Err(Refusal::new(Reason::UnknownTool, "this is a model; call it at /v1/chat/completions"))
+        }
         (Some(_), Offer::Gone) => {
             Err(Refusal::new(Reason::UnknownTool, "its server no longer offers this tool"))
         }
@@ -237,7 +242,9 @@ fn tool_for<'a>(
 }
 
 fn unknown_tool(applied: &Applied, caller: &Caller, wanted: &ToolRef) -> Refusal {
-    let shown = applied.tools().filter(|tool| !tool.is_built_in() && applied.shows(caller, tool, None));
+    let shown = applied
+        .tools()
+        .filter(|tool| !tool.is_built_in() && tool.model().is_none() && applied.shows(caller, tool, None));
     let (name, help) = match wanted {
         ToolRef::Named(name) => (name, suggest(name, shown.map(|tool| tool.name()))),
         ToolRef::Exposed { only, name } => {

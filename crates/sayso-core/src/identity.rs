@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use sayso_evidence::Hash;
 
+use crate::grant::Grant;
+
 /// The run that a caller's calls belong to unless a host program names another.
 pub const STANDING_RUN: &str = "default";
 const MAX_NAME: usize = 128;
@@ -27,16 +29,32 @@ pub struct Caller {
     pub key: Option<Hash>,
     /// Whether it is the program that an agent runs in, which may name runs and run hosted tools.
     pub is_host: bool,
+    /// What narrows its authority, beyond policy. Each decision checks that it has not ended.
+    pub grant: Option<Arc<Grant>>,
 }
 
 impl Caller {
     /// A caller in its standing run, named by the program that embeds or starts sayso.
     pub fn local(name: &str) -> Self {
-        Self { name: name.into(), source: Source::Local, run: STANDING_RUN.into(), key: None, is_host: true }
+        Self {
+            name: name.into(),
+            source: Source::Local,
+            run: STANDING_RUN.into(),
+            key: None,
+            is_host: true,
+            grant: None,
+        }
     }
 
     pub fn in_run(self, run: &str) -> Self {
         Self { run: run.into(), ..self }
+    }
+
+    /// Tells it from every caller that must not hear what it hears, which includes its siblings.
+    pub fn audience(&self) -> Arc<str> {
+        self.grant
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |grant| format!("{}\n{}", self.name, grant.id).into())
     }
 }
 

@@ -10,6 +10,7 @@ macro_rules! codes {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "some are never listed")]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             pub const fn as_str(self) -> &'static str {

@@ -1,6 +1,6 @@
 //! Adds up the rulings of the gates.
 
-use crate::{Gate, Ruling, Verdict, config::Mode, tool::Tool};
+use crate::{Gate, Reason, Ruling, Verdict, config::Mode, tool::Tool};
 
 /// What the gates so far have against a call.
 pub(crate) struct Objections {
@@ -18,7 +18,9 @@ impl Objections {
 
     /// Returns the ruling if it denies the call.
     pub fn add(&mut self, ruling: Ruling) -> Option<Ruling> {
-        let is_policy_or_budget = ruling.gate() != Gate::Consistency;
+        // A grant holds in observe mode, and so do its budgets.
+        let is_policy_or_budget =
+            ruling.gate() != Gate::Consistency && ruling.reason != Reason::BudgetExceeded;
         match (ruling.verdict, &mut self.ask) {
             (Verdict::Allow, _) => {}
             _ if self.observing && is_policy_or_budget => {

@@ -1,7 +1,7 @@
 //! Decides a recorded call again, by the functions that decided it. It runs nothing and asks nothing.
 //!
 //! Policy, the facts and the claims are judged afresh, and so is each budget's limit. What the shared
-//! state then held is taken from the record: halts, repeats, locks, usage, which facts could not be had, and what people had said.
+//! state then held is taken from the record: halts, grants, repeats, locks, usage, which facts could not be had, and what people had said.
 
 use serde_json::Value;
 
@@ -121,11 +121,13 @@ fn with_state(tool: &Tool, by_policy: Ruling, reason: Reason, recorded: &Recorde
         id.parse::<ActionId>().ok().map(|_| Ruling::ask(reason, cause.clone(), ""))
     });
     let uncharged = (reason == Reason::InvalidAmount).then(|| Ruling::deny(reason, ""));
+    let exceeded = (reason == Reason::BudgetExceeded).then(|| Ruling::deny(reason, ""));
     let over = tool.budgets().iter().filter_map(|(name, budget)| {
         inputs.budgets.get(name).and_then(|&[amount, used]| over_budget(name, budget, amount, used))
     });
     let mut objections = Objections::new(tool);
-    let mut rulings = [by_policy.clone()].into_iter().chain(doubts).chain(uncharged).chain(over);
+    let mut rulings =
+        [by_policy.clone()].into_iter().chain(doubts).chain(exceeded).chain(uncharged).chain(over);
     if let Some(denial) = rulings.find_map(|ruling| objections.add(ruling)) {
         return denial;
     }

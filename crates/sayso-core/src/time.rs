@@ -45,6 +45,10 @@ impl Span {
         Self(seconds * 1000)
     }
 
+    pub const fn of_millis(millis: i64) -> Self {
+        Self(millis)
+    }
+
     pub const fn millis(self) -> i64 {
         self.0
     }

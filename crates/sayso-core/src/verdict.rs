@@ -14,6 +14,7 @@ crate::codes! {
     pub enum Gate {
         Admission = "admission",
         Halt = "halt",
+        Grant = "grant",
         Policy = "policy",
         Consistency = "consistency",
         Budget = "budget",
@@ -33,6 +34,19 @@ crate::codes! {
         InvalidArguments = "invalid_arguments",
         KeyRevoked = "key_revoked",
         Halted = "halted",
+        GrantRevoked = "PARENT_GRANT_REVOKED",
+        GrantExpired = "PARENT_GRANT_EXPIRED",
+        DelegateOnly = "NOT_EXERCISABLE_DELEGATE_ONLY",
+        ResourceNotGranted = "RESOURCE_NOT_GRANTED",
+        ActionNotGranted = "ACTION_NOT_GRANTED",
+        CeilingReached = "DELEGATION_CEILING_REACHED",
+        MaxChildren = "MAX_CHILDREN_EXCEEDED",
+        ChildExceedsParent = "CHILD_EXCEEDS_PARENT",
+        InputMissing = "INPUT_MISSING",
+        TypeNotGranted = "ARTIFACT_TYPE_NOT_GRANTED",
+        SchemaViolation = "ARTIFACT_SCHEMA_VIOLATION",
+        NotPublished = "ARTIFACT_NOT_PUBLISHED",
+        NotRecipient = "ARTIFACT_NOT_RECIPIENT",
         Permitted = "permitted",
         Forbidden = "forbidden",
         NoMatchingRule = "no_matching_rule",
@@ -44,6 +58,7 @@ crate::codes! {
         AlreadyRunning = "already_running",
         RepeatAfterFailure = "repeat_after_failure",
         RepeatFromOtherRun = "repeat_from_other_run",
+        RepeatAfterResume = "repeat_after_resume",
         EarlierOutcomeUnknown = "earlier_outcome_unknown",
         UnknownHandle = "unknown_handle",
         TargetMissing = "target_missing",
@@ -53,6 +68,8 @@ crate::codes! {
         ClaimUnchecked = "claim_unchecked",
         ClaimFalse = "claim_false",
         OverBudget = "over_budget",
+        /// One of a grant's.
+        BudgetExceeded = "BUDGET_EXCEEDED",
         InvalidAmount = "invalid_amount",
         ApprovalMissing = "missing",
         ApprovalInvalid = "invalid",
@@ -74,11 +91,15 @@ impl Reason {
             | ToolWithheld | InvalidArguments | KeyRevoked => Gate::Admission,
             Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit => Gate::Policy,
             Halted => Gate::Halt,
+            GrantRevoked | GrantExpired | DelegateOnly | ResourceNotGranted | ActionNotGranted
+            | CeilingReached | MaxChildren | ChildExceedsParent | InputMissing | TypeNotGranted
+            | SchemaViolation | NotPublished | NotRecipient => Gate::Grant,
             Repeat
             | KeyReused
             | AlreadyRunning
             | RepeatAfterFailure
             | RepeatFromOtherRun
+            | RepeatAfterResume
             | EarlierOutcomeUnknown
             | UnknownHandle
             | TargetMissing
@@ -87,7 +108,7 @@ impl Reason {
             | ClaimRequired
             | ClaimUnchecked
             | ClaimFalse => Gate::Consistency,
-            OverBudget | InvalidAmount => Gate::Budget,
+            OverBudget | BudgetExceeded | InvalidAmount => Gate::Budget,
             ApprovalMissing | ApprovalInvalid | ApprovalRevoked | UnauthorizedApprover
             | ApprovalNotYetValid | ApprovalExpired | ApprovalValidated | ApprovalRejected
             | TooManyWaiting => Gate::Approval,
@@ -130,7 +151,7 @@ crate::codes! {
     }
 }
 
-/// Why a proposal was not admitted.
+/// Why a proposal was not admitted, or a grant does not allow something.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,

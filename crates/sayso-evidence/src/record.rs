@@ -28,7 +28,10 @@ pub struct Leaf {
     pub engine: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<String>,
-    /// The action that this record is about.
+    /// The grant that its caller acted under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// The action or the grant that this record is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     pub kind: String,
@@ -48,6 +51,9 @@ pub struct Leaf {
     pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<String>,
+    /// Of a workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
     /// RFC 3339, in UTC, to the millisecond.
     pub time: String,
     #[serde(skip_serializing_if = "Option::is_none")]

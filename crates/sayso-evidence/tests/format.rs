@@ -174,9 +174,9 @@ proptest! {
     fn leaves_are_rfc_8785(text in "(?s)(.|[\\x00-\\x20\\x7f\"\\\\\\u{2028}]){0,20}", number in 0..1u64 << 53) {
         let some = || Some(text.clone());
         let leaf = Leaf {
-            applied: Some(number), approval: some(), approver: some(), caller: some(), engine: some(), gate: some(), id: some(), kind: text.clone(),
+            applied: Some(number), approval: some(), approver: some(), caller: some(), engine: some(), gate: some(), grant: some(), id: some(), kind: text.clone(),
             mode: some(), payload: Some(Hash::of(&[])), reason: some(), rules: Some(vec![text.clone()]),
-            run: some(), seq: number, source: some(), state: some(), time: text.clone(), tool: some(),
+            run: some(), seq: number, source: some(), state: some(), task: some(), time: text.clone(), tool: some(),
             verdict: some(),
         };
         prop_assert_eq!(serde_json::to_string(&leaf).unwrap(), serde_json_canonicalizer::to_string(&leaf).unwrap());

@@ -10,4 +10,5 @@ mod upstream;
 mod wire;
 
 pub use gateway::Gateway;
-pub use upstream::{Health, Servers};
+pub use upstream::{Health, Servers, Web};
+pub use wire::framing::{Events, Frame};

@@ -1,8 +1,7 @@
 //! Making tokens, and telling who holds one.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use sayso_core::ledger::{
-    Result,
+    Result, grants,
     keys::{self, Key, KeyKind},
 };
 use sayso_store::Durability;
@@ -10,13 +9,12 @@ use sayso_store::Durability;
 use crate::{Caller, Runtime};
 
 /// Lets a secret scanner know a token when it sees one.
-const TOKEN_PREFIX: &str = "sayso_";
+pub(crate) const TOKEN_PREFIX: &str = "sayso_";
 
 impl Runtime {
     /// Returns the new key and its token, which is stored nowhere.
     pub async fn add_key(&self, kind: KeyKind, name: &str, by: &str) -> Result<(Key, String)> {
-        let secret = [self.store().ambient().random(), self.store().ambient().random()];
-        let token = format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(secret.as_flattened()));
+        let token = format!("{TOKEN_PREFIX}{}", self.secret().0);
         let (digest, name, by) = (keys::digest(&token), name.to_owned(), by.to_owned());
         let written =
             self.store().write(Durability::Synced, move |ledger| keys::add(ledger, kind, name, digest, &by));
@@ -41,8 +39,15 @@ impl Runtime {
         if known.is_some() { Ok(known) } else { self.live_key(digest).await }
     }
 
-    /// False once the key that identified this caller is revoked.
+    /// False once the key that identified this caller is revoked, or its grant has ended.
     pub async fn is_live(&self, caller: &Caller) -> Result<bool> {
+        if caller.grant.is_some() {
+            return Ok(self
+                .store()
+                .read(|tables| grants::check(tables, caller, self.now()))
+                .await?
+                .is_none());
+        }
         let Some(digest) = caller.key else { return Ok(true) };
         Ok(self.live_key(digest).await?.is_some())
     }

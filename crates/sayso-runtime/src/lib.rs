@@ -40,6 +40,7 @@
 
 mod erasure;
 mod executor;
+mod grants;
 mod hosted;
 mod inquiry;
 mod keys;
@@ -55,6 +56,7 @@ mod upkeep;
 
 pub use erasure::Erasure;
 pub use executor::Executor;
+pub use grants::Secret;
 pub use machine::Machine;
 pub use people::Waiting;
 pub use permit::Permit;
@@ -65,3 +67,4 @@ pub use sayso_core::{
     Approver, Caller, Proposal,
     ledger::{Outcome, StoreError},
 };
+pub use upkeep::AtWork;

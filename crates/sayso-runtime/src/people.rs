@@ -7,7 +7,6 @@ use sayso_core::{
     ledger::{
         Briefing, RecordedDecision, Result,
         halts::{self, Halt, Scope},
-        keys::Key,
         review::{self, Refused, Review},
         status::{self, Status},
     },
@@ -53,10 +52,10 @@ impl Runtime {
         }
     }
 
-    /// Records that the holder of a key that is no approver's tried to.
-    pub async fn refuse_review(&self, key: &Key, review: Review) -> Result<Refused> {
-        let why = format!("this is a {}'s token, and only an approver's will do", key.kind);
-        self.record_refusal(key.name.clone(), ApproverSource::Key, review, why).await
+    /// Records that the holder of a token that is no approver's tried to. `kind` says whose it is.
+    pub async fn refuse_review(&self, name: &str, kind: &str, review: Review) -> Result<Refused> {
+        let why = format!("this is a {kind}'s token, and only an approver's will do");
+        self.record_refusal(name.to_owned(), ApproverSource::Key, review, why).await
     }
 
     /// Records that someone tried to with no token and no terminal.

@@ -79,6 +79,7 @@ impl Runtime {
                         cause: outcome.cause,
                         kept: (unseen || unreported.is_single).then(|| outcome.clone()),
                         unseen,
+                        used: outcome.used,
                     };
                     reply.outcome = Some(outcome);
                     if let Some((run, unmasked)) = run.as_ref().zip(unmasked) {
@@ -238,7 +239,7 @@ impl Runtime {
 
     /// Settles a call that was given up for unknown, and has been answered after all.
     pub async fn settle_late(&self, ticket: Ticket, outcome: Outcome) -> Result<State> {
-        let ending = Ending { cause: outcome.cause, kept: Some(outcome), unseen: true };
+        let ending = Ending::of(outcome, true);
         self.write_with(None, move |ledger| ledger::settle(ledger, ticket, ending)).await
     }
 }

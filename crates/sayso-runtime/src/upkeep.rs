@@ -63,7 +63,22 @@ impl Drop for Unreported {
     }
 }
 
+/// Keeps this process's lease renewed until it is dropped.
+pub struct AtWork(Arc<Workload>);
+
+impl Drop for AtWork {
+    fn drop(&mut self) {
+        self.0.under_way.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Runtime {
+    /// For work that is no call, and that others must be able to take over should this process die.
+    pub fn at_work(&self) -> (Arc<Process>, AtWork) {
+        self.0.workload.under_way.fetch_add(1, Ordering::Relaxed);
+        (self.0.process.clone(), AtWork(self.0.workload.clone()))
+    }
+
     pub(crate) async fn start_upkeep(&self) {
         // What a process left that is known to be dead is unknown before the first call. A locked
         // store is not waited for here.

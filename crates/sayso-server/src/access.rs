@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use http::{HeaderMap, Uri, header};
-use sayso_core::{Caller, check_name, ledger::keys::Key};
+use sayso_core::{
+    Approver, Caller, check_name,
+    ledger::{grants, keys::Key},
+};
 use sayso_runtime::Runtime;
 
 use crate::refused::Refused;
@@ -29,19 +32,60 @@ pub fn is_foreign(head: &HeaderMap, listed: &[String]) -> bool {
 }
 
 /// The holder of a request's token.
-pub struct Bearer(pub Key);
+pub enum Bearer {
+    Key(Key),
+    Grant(Caller),
+}
 
 impl Bearer {
-    /// The key may have been revoked a moment ago: a decision checks that in its own transaction,
-    /// and anything else must ask [`live`](Self::live).
+    /// The key may have been revoked a moment ago, or the grant have ended: a decision checks that in its own
+    /// transaction, and anything else must ask [`live`](Self::live).
     pub async fn of(runtime: &Runtime, head: &HeaderMap) -> Result<Self, Refused> {
         let token =
             bearer_token(head).ok_or_else(|| Refused::unauthorized("send `Authorization: Bearer TOKEN`"))?;
-        runtime.identify(token).await?.map(Self).ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN))
+        match runtime.identify_grant(token).await? {
+            Some(holder) => Ok(Self::Grant(holder)),
+            None => runtime
+                .identify(token)
+                .await?
+                .map(Self::Key)
+                .ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN)),
+        }
     }
 
     pub async fn live(self, runtime: &Runtime) -> Result<Self, Refused> {
-        runtime.live_key(self.0.digest).await?.map(Self).ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN))
+        match self {
+            Self::Key(key) => runtime
+                .live_key(key.digest)
+                .await?
+                .map(Self::Key)
+                .ok_or_else(|| Refused::unauthorized(UNKNOWN_TOKEN)),
+            Self::Grant(holder) => {
+                let ended =
+                    runtime.store().read(|tables| grants::check(tables, &holder, runtime.now())).await?;
+                ended.map_or(Ok(Self::Grant(holder)), |refusal| Err(refusal.into()))
+            }
+        }
+    }
+
+    /// In the run that its token gives it.
+    pub fn own_caller(&self) -> Option<Caller> {
+        match self {
+            Self::Key(key) => key.caller(),
+            Self::Grant(holder) => Some(holder.clone()),
+        }
+    }
+
+    pub fn approver(&self) -> Option<Approver> {
+        if let Self::Key(key) = self { key.approver() } else { None }
+    }
+
+    /// Its name, and what it is.
+    pub fn described(&self) -> (&str, &str) {
+        match self {
+            Self::Key(key) => (&key.name, key.kind.as_str()),
+            Self::Grant(holder) => (&holder.name, "grant"),
+        }
     }
 
     /// The caller, in the run that the request names.
@@ -49,7 +93,7 @@ impl Bearer {
         let not_a_caller = || {
             Refused::forbidden("this token is not a caller's; make one with `sayso key add --caller NAME`")
         };
-        let caller = self.0.caller().ok_or_else(not_a_caller)?;
+        let caller = self.own_caller().ok_or_else(not_a_caller)?;
         match head.get(RUN).map(|run| check_name(&String::from_utf8_lossy(run.as_bytes()))) {
             None => Ok(caller),
             Some(_) if !caller.is_host => {

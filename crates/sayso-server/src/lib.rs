@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod models;
 mod refused;
 mod routes;
 

@@ -1,6 +1,7 @@
 //! A request that gets an error in place of an action.
 
 use http::{Response, StatusCode};
+use sayso_core::{Reason, Refusal};
 use sayso_mcp::door::http::body::{self, Body};
 use sayso_runtime::StoreError;
 use serde::Serialize;
@@ -13,11 +14,15 @@ pub struct Refused {
     status: StatusCode,
     /// The cause, and how to fix it.
     error: String,
+    /// Its code, where a grant refused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    reason: Option<Reason>,
 }
 
 impl Refused {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, error: error.into() }
+        Self { status, error: error.into(), reason: None }
     }
 
     pub fn bad_request(error: impl Into<String>) -> Self {
@@ -38,6 +43,22 @@ impl Refused {
 
     pub fn into_response(self) -> Response<Body> {
         respond(self.status, &self)
+    }
+
+    /// In the shape that OpenAI's clients read.
+    pub fn for_model_client(self) -> Response<Body> {
+        crate::models::error(self.status, self.reason.map_or("refused", Reason::as_str), &self.error)
+    }
+}
+
+impl From<Refusal> for Refused {
+    fn from(Refusal { reason, message }: Refusal) -> Self {
+        let status = match reason {
+            Reason::KeyRevoked => StatusCode::UNAUTHORIZED,
+            Reason::NotPublished => StatusCode::NOT_FOUND,
+            _ => StatusCode::FORBIDDEN,
+        };
+        Self { status, error: message, reason: Some(reason) }
     }
 }
 

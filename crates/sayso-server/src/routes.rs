@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
+use sayso_core::model::Api;
 use sayso_mcp::{
     Gateway, Health,
     door::http::{
@@ -16,18 +17,20 @@ use serde_json::json;
 use crate::{
     access::{self, Bearer},
     api,
+    models::Boundary,
     refused::Refused,
 };
 
 pub struct Routes {
     gateway: Arc<Gateway>,
     mcp: Endpoint,
+    models: Boundary,
     origins: Vec<String>,
 }
 
 impl Routes {
     pub fn new(gateway: Arc<Gateway>, origins: Vec<String>) -> Self {
-        Self { mcp: Endpoint::new(gateway.clone()), gateway, origins }
+        Self { mcp: Endpoint::new(gateway.clone()), models: Boundary::new(gateway.clone()), gateway, origins }
     }
 
     pub async fn handle(&self, request: Request<Incoming>) -> Response<Body> {
@@ -48,6 +51,12 @@ impl Routes {
             ("mcp", only) => {
                 let only = only.map(Arc::from);
                 self.mcp(request, only).await
+            }
+            ("v1", Some(rest)) if let Some(&api) = Api::ALL.iter().find(|api| api.as_str() == rest) => {
+                Ok(Box::pin(self.models.call(api, request)).await.unwrap_or_else(Refused::for_model_client))
+            }
+            ("v1", Some("models")) => {
+                Ok(self.models.list(request.headers()).await.unwrap_or_else(Refused::for_model_client))
             }
             ("v1", _) => api::handle(&self.gateway, request).await,
             ("healthz", None) => Ok(self.health()),

@@ -2,10 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use sayso_core::{
-    ActionId,
-    ledger::{Result, StoreError},
-};
+use sayso_core::ledger::{Result, StoreError};
 use sayso_evidence::{
     Broken, Checkpoint, Frontier, Hash, PublicKey, Receipt, SignedCheckpoint, Signer, Verified, Verifier,
     proof::{self, Nodes},
@@ -79,7 +76,7 @@ pub fn verify(
 /// Inside a string a quotation mark is escaped, so this text can only be the leaf's own `id`.
 fn first_record(leaf: &str) -> Option<u64> {
     let (id, _) = leaf.split_once(r#""id":""#)?.1.split_once('"')?;
-    id.parse().ok().map(ActionId::seq)
+    sayso_core::first_record(id)
 }
 
 fn nothing_signed(key: &PublicKey, earlier: Option<Checkpoint>) -> std::result::Result<Verified, Broken> {

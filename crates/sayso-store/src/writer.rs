@@ -7,7 +7,7 @@ use std::{
 };
 
 use sayso_core::{
-    ActionId, Timestamp,
+    Timestamp, first_record,
     ledger::{Ledger, Result, StoreError, View},
 };
 use sayso_evidence::{Frontier, Hash, Leaf, Payload, Record, Signer};
@@ -225,8 +225,7 @@ impl Ledger for Transaction<'_> {
 
     fn append(&mut self, leaf: Leaf, payload: Option<String>) -> Result<u64> {
         let seq = self.tree.size();
-        let about =
-            leaf.id.as_ref().and_then(|id| id.parse().ok()).map(ActionId::seq).filter(|&first| first < seq);
+        let about = leaf.id.as_deref().and_then(first_record).filter(|&first| first < seq);
         let payload = payload.map(|json| Payload { salt: self.ambient.random(), json });
         let (record, hash) =
             Record::append(&mut self.tree, Leaf { time: self.time.clone(), ..leaf }, payload)?;

@@ -92,9 +92,11 @@ fn settings(applied: &Applied) -> Entries {
             return table.iter().for_each(|(key, value)| flatten(&[path, &[key]].concat(), value, entries));
         }
         let text = value.to_string();
-        let may_be_secret =
-            matches!(path, ["servers", _, "env" | "headers", ..] | ["tools", _, "facts", _, "headers", ..])
-                && !text.contains("${");
+        let may_be_secret = matches!(
+            path,
+            ["servers" | "models", _, "env" | "headers" | "key", ..]
+                | ["tools", _, "facts", _, "headers", ..]
+        ) && !text.contains("${");
         let note = match value.as_str().and_then(|url| url.split_once('?')) {
             _ if may_be_secret => "= (not shown)".to_owned(),
             Some((address, _)) if path.last() == Some(&"url") => format!("= \"{address}?…\""),

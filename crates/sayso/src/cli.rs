@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, builder::Styles};
 
 use crate::commands::{
-    apply, check, demo, erase, explain, export, gateway, halt, key, log, prove, replay, review, simple,
-    verify,
+    apply, check, demo, erase, explain, export, gateway, halt, key, log, prove, replay, review, run, runs,
+    simple, verify,
 };
 
 /// Nothing runs without your say-so: a reference monitor for AI agents.
@@ -47,6 +47,16 @@ pub enum Command {
     Stdio(gateway::StdioArgs),
     /// Serve MCP and the HTTP API, to callers with tokens
     Serve(gateway::ServeArgs),
+    /// Run a workload's task graph under the governor, or go on with it
+    Run(run::Args),
+    /// List the runs, or end one
+    Runs(runs::Args),
+    /// Supervises one of a run's workers
+    #[command(hide = true)]
+    Sandbox {
+        #[arg(long)]
+        inside: bool,
+    },
     /// Validate the config and the policy, and run the policy's tests
     Check(check::Args),
     /// Show what the files change, and put them in force

@@ -24,6 +24,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    if let Command::Sandbox { inside } = cli.command {
+        return sayso_governor::sandbox::main(inside);
+    }
     let json = cli.global.json;
     ui::notices::start();
     let result = run(cli);

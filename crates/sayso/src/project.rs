@@ -36,12 +36,14 @@ pub struct Files {
 }
 
 impl Project {
-    pub fn locate(global: Global) -> Result<Self> {
+    /// `beside` is one more folder to look in, before the user's own.
+    pub fn locate(global: Global, beside: Option<&Path>) -> Result<Self> {
         let given = |path: Option<PathBuf>| path.filter(|path| !path.as_os_str().is_empty());
         let found = || {
             let here = env::current_dir().unwrap_or_default();
             let own = base_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("sayso"));
             here.ancestors()
+                .chain(beside)
                 .chain(own.as_deref())
                 .map(|folder| folder.join(CONFIG))
                 .find(|path| path.is_file())
@@ -99,11 +101,34 @@ impl Project {
         self.config.is_some()
     }
 
-    fn config_path(&self) -> Result<&Path> {
+    pub fn config_path(&self) -> Result<&Path> {
         let missing = || Failure::usage(format!("there is no {CONFIG} here or in a parent folder"));
         self.config
             .as_deref()
             .ok_or_else(|| missing().with_help("write one, or give --config; `sayso demo` shows an example"))
+    }
+
+    /// What another command needs in order to find the same store from this folder.
+    pub fn options(&self) -> String {
+        let found = Self::locate(Global { config: None, store: None, json: false }, None)
+            .ok()
+            .and_then(|it| it.config);
+        let option = |name, variable, path: &PathBuf| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+            let path = path.to_string_lossy();
+            let quoted = if path.chars().all(is_plain) {
+                path.to_string()
+            } else {
+                format!("'{}'", path.replace('\'', r"'\''"))
+            };
+            env::var_os(variable).map_or(format!(" --{name} {quoted}"), |_| String::new())
+        };
+        let config = self
+            .config
+            .iter()
+            .filter(|_| self.config != found)
+            .map(|path| option("config", "SAYSO_CONFIG", path));
+        config.chain(self.store.iter().map(|path| option("store", "SAYSO_STORE", path))).collect()
     }
 
     /// None if there is no such file.
@@ -187,7 +212,7 @@ fn policy_files(root: &Path, name: &Path, found: &mut Vec<PathBuf>) -> io::Resul
     Ok(())
 }
 
-fn read(root: &Path, name: &Path) -> Result<SourceFile> {
+pub fn read(root: &Path, name: &Path) -> Result<SourceFile> {
     Ok(SourceFile::new(name.to_string_lossy(), &read_text(&root.join(name))?))
 }
 

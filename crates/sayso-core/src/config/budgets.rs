@@ -17,8 +17,7 @@ pub struct Budget {
     /// One for each call by default, which makes it a rate limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub amount: Option<Amount>,
-    #[serde(with = "limit")]
-    pub limit: Decimal,
+    pub limit: Quantity,
     #[serde(default, skip_serializing_if = "is_default")]
     pub per: Per,
     /// Rolling. With none, nothing is ever given back.
@@ -46,7 +45,7 @@ impl TryFrom<Value> for Amount {
     fn try_from(value: Value) -> Result<Self, String> {
         let template: Template = value.as_str().map_or(value.to_string(), str::to_owned).parse()?;
         if template.whole().is_none() {
-            limit::parse(&value)
+            Quantity::try_from(value)
                 .map_err(|error| format!("{error}, or one argument such as \"{{amount}}\""))?;
         }
         Ok(Self(template))
@@ -99,22 +98,19 @@ impl Budget {
     }
 }
 
-/// A number or a string in the file; always a string once stored.
-mod limit {
-    use serde::{Deserializer, Serializer, de};
+/// A number that is not negative. It may be written as a string, and is stored as one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Quantity(pub Decimal);
 
-    use super::*;
+impl TryFrom<Value> for Quantity {
+    type Error = &'static str;
 
-    pub fn parse(value: &Value) -> Result<Decimal, &'static str> {
+    fn try_from(value: Value) -> Result<Self, &'static str> {
         let number = exact(&value.as_str().map_or(value.to_string(), str::to_owned));
-        number.filter(|number| !number.is_sign_negative()).ok_or("expected a number that is not negative")
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Decimal, D::Error> {
-        parse(&Value::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
-
-    pub fn serialize<S: Serializer>(limit: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(limit)
+        number
+            .filter(|number| !number.is_sign_negative())
+            .map(Self)
+            .ok_or("expected a number that is not negative")
     }
 }

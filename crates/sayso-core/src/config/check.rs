@@ -1,7 +1,7 @@
 //! What a config must satisfy beyond its types.
 
 use super::{
-    ArgConfig, ArgType, Config, FactConfig, RESERVED_SERVERS, ServerConfig, ToolConfig, covers,
+    ArgConfig, ArgType, Config, FactConfig, MODEL_SERVER, RESERVED_SERVERS, ServerConfig, ToolConfig, covers,
     toml_file::locate,
 };
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 const MAX_PLACES: u32 = 4;
 /// A write holds its place in the queue for its lock while its facts are fetched.
 const MAX_FACT_TIMEOUT: Span = Span::seconds(60);
+const NO_WEB_ADDRESS: &str = "`url` must start with http:// or https://";
 
 pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
     let mut found = Vec::new();
@@ -20,6 +21,17 @@ pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
     for (name, server) in &config.servers {
         if let Some((key, problem)) = server_problem(name, server) {
             report(&["servers", name, key], problem);
+        }
+    }
+    for (name, model) in &config.models {
+        if config.servers.contains_key(MODEL_SERVER) {
+            let problem =
+                Problem::error(format!("models are tools of `{MODEL_SERVER}`, and a server has that name"));
+            report(&["models", name], problem.help("rename the server"));
+        } else if let Err(message) = check_name(name) {
+            report(&["models", name], Problem::error(message));
+        } else if !is_web_address(&model.url) {
+            report(&["models", name, "url"], Problem::error(NO_WEB_ADDRESS));
         }
     }
     let callers = config.callers.iter().map(|(name, caller)| ("callers", name, &caller.roles));
@@ -105,11 +117,13 @@ fn server_problem(name: &str, server: &ServerConfig) -> Option<(&'static str, Pr
         (None, Some(_)) if !server.args.is_empty() => misplaced("args", "command"),
         (None, Some(_)) if !server.env.is_empty() => misplaced("env", "command"),
         (None, Some(_)) if server.cwd.is_some() => misplaced("cwd", "command"),
-        (None, Some(url)) if !["http://", "https://", "${"].iter().any(|start| url.starts_with(start)) => {
-            Some(("url", Problem::error("`url` must start with http:// or https://")))
-        }
+        (None, Some(url)) if !is_web_address(url) => Some(("url", Problem::error(NO_WEB_ADDRESS))),
         _ => None,
     }
+}
+
+fn is_web_address(url: &str) -> bool {
+    ["http://", "https://", "${"].iter().any(|start| url.starts_with(start))
 }
 
 fn tool_problem(config: &Config, pattern: &str, table: &ToolConfig) -> Option<Problem> {

@@ -3,6 +3,7 @@
 mod budgets;
 mod check;
 mod facts;
+mod models;
 pub(crate) mod toml_file;
 mod tools;
 
@@ -10,8 +11,9 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    budgets::{Amount, Budget, Over, Per},
+    budgets::{Amount, Budget, Over, Per, Quantity},
     facts::{Expect, FactConfig, FactType},
+    models::{CapField, MODEL_SERVER, ModelConfig, Price},
     tools::{
         ApprovalConfig, ArgConfig, ArgType, Effect, Idempotency, Mask, OneOrMany, Probe, ToolConfig, covers,
     },
@@ -43,8 +45,13 @@ pub struct Config {
     /// Where a person can approve; `{id}` stands for the action.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval_url: Option<String>,
+    /// What confines a workload's command workers. By default, whichever of the two this system has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<Sandbox>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub servers: IndexMap<String, ServerConfig>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: IndexMap<String, ModelConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub callers: IndexMap<String, CallerConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -95,6 +102,14 @@ crate::codes! {
         Enforce = "enforce",
         /// Record what policy would have stopped, and let it through.
         Observe = "observe",
+    }
+}
+
+crate::codes! {
+    pub enum Sandbox {
+        Bubblewrap = "bubblewrap",
+        Landlock = "landlock",
+        Off = "off",
     }
 }
 
@@ -153,12 +168,21 @@ impl Config {
             let values = server.env.values_mut().chain(server.headers.values_mut());
             values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = LEFT_OUT.into());
         }
+        for model in config.models.values_mut() {
+            let values = model.headers.values_mut().chain(&mut model.key).chain([&mut model.url]);
+            values.for_each(|value| *value = LEFT_OUT.into());
+        }
         for fact in config.tools.values_mut().flat_map(|table| table.facts.values_mut()) {
             fact.headers.values_mut().for_each(|value| *value = LEFT_OUT.into());
             fact.url = fact.url.take().and_then(|_| LEFT_OUT.parse().ok());
         }
         config.notify.iter_mut().flatten().skip(1).for_each(|value| *value = LEFT_OUT.into());
         config
+    }
+
+    /// What stands before the dot in a tool's name.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.servers.keys().map(String::as_str).chain((!self.models.is_empty()).then_some(MODEL_SERVER))
     }
 
     /// Some clients give up on a call after five seconds.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use wildmatch::WildMatchPattern;
 
-use super::{Config, Expect, FactConfig, is_default};
+use super::{Amount, Config, Expect, FactConfig, is_default};
 use crate::{Selector, Span, Template, membrane};
 
 /// The kind of handle for each field of a result.
@@ -23,6 +23,9 @@ pub struct ToolConfig {
     pub environment: Option<Template>,
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
+    /// What a call takes from a grant's budget of money.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cost: Option<Amount>,
     /// Harmless to run twice.
     #[serde(skip_serializing_if = "is_default")]
     pub repeatable: Option<bool>,
@@ -187,6 +190,7 @@ impl ToolConfig {
         self.approval.unchanged = over.approval.unchanged.clone().or(self.approval.unchanged.take());
         self.justification = over.justification.or(self.justification);
         self.expect = over.expect.clone().or(self.expect.take());
+        self.cost = over.cost.clone().or(self.cost.take());
         self.lock = over.lock.clone().or(self.lock.take());
         self.facts.extend(over.facts.clone());
         self.mask.extend(over.mask.clone());

@@ -78,7 +78,7 @@ impl Request {
         lapsing::save(ledger, &binding_key(&self.binding), &latest, Some(ENDING_MEMORY))
     }
 
-    fn lapse(&self, ledger: &mut dyn Ledger, status: Reason) -> Result<()> {
+    pub fn lapse(&self, ledger: &mut dyn Ledger, status: Reason) -> Result<()> {
         let leaf = Leaf {
             approval: Some(status.to_string()),
             ..leaf_about(Kind::Approval, self.id, State::Expired)

@@ -8,10 +8,11 @@ use rust_decimal::Decimal;
 use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Result, lapsing, load, save};
+use super::{Ledger, Result, View, lapsing, load, save};
 use crate::{
     Call, Reason, Ruling, Timestamp,
     config::{Budget, Over},
+    grant::Meter,
     tool::Charge,
 };
 
@@ -31,6 +32,9 @@ pub(super) struct Reserved {
     account: Hash,
     amount: Decimal,
     until: Option<Timestamp>,
+    /// What it is settled by, or for a grant what it counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meter: Option<Meter>,
 }
 
 /// What has been used of the charge's account, and the ruling if the charge does not fit.
@@ -46,10 +50,10 @@ pub(super) fn check(
 
 /// The ruling, if `amount` does not fit beside what is `used`.
 pub(crate) fn over_budget(name: &str, budget: &Budget, amount: Decimal, used: Decimal) -> Option<Ruling> {
-    if used.saturating_add(amount) <= budget.limit {
+    if used.saturating_add(amount) <= budget.limit.0 {
         return None;
     }
-    let (limit, left) = (budget.limit, (budget.limit - used).max(Decimal::ZERO).normalize());
+    let (limit, left) = (budget.limit.0, (budget.limit.0 - used).max(Decimal::ZERO).normalize());
     let window = budget.window.map_or(String::new(), |window| format!(" in {window}"));
     let why = format!(
         "the budget `{name}` allows {limit}{window}, has {left} left, and this call takes {}",
@@ -70,8 +74,34 @@ pub(super) fn reserve(ledger: &mut dyn Ledger, budget: &Budget, charge: &Charge)
         let slice = (window.millis() / SLICES).max(1);
         Timestamp(ledger.now().0 + (-ledger.now().0).rem_euclid(slice)) + window
     });
-    let reserved = Reserved { account: charge.account, amount: charge.amount, until };
+    let reserved = Reserved { account: charge.account, amount: charge.amount, until, meter: charge.meter };
     adjust(ledger, &reserved, charge.amount).map(|()| reserved)
+}
+
+/// On an account with no window.
+pub(super) fn charge(
+    ledger: &mut dyn Ledger,
+    account: Hash,
+    amount: Decimal,
+    meter: Option<Meter>,
+) -> Result<Reserved> {
+    let reserved = Reserved { account, amount, until: None, meter };
+    adjust(ledger, &reserved, amount).map(|()| reserved)
+}
+
+/// Of an account with no window.
+pub(super) fn used(view: &dyn View, account: &Hash) -> Result<Decimal> {
+    Ok(load::<Account>(view, &key(account))?.unwrap_or_default().total)
+}
+
+pub(super) fn close(ledger: &mut dyn Ledger, account: &Hash) {
+    ledger.put(&key(account), None);
+}
+
+/// Makes a charge what the call really took, which may take the account past its limit.
+pub(super) fn settle(ledger: &mut dyn Ledger, reserved: &mut Reserved, took: Decimal) -> Result<()> {
+    let by = took - std::mem::replace(&mut reserved.amount, took);
+    adjust(ledger, reserved, by)
 }
 
 /// For a call that certainly had no effect.
@@ -100,7 +130,8 @@ fn adjust(ledger: &mut dyn Ledger, Reserved { account, until, .. }: &Reserved, b
         }
         account.due = Some(account.due.map_or(until, |due| due.min(until)));
     }
-    account.total = account.total.saturating_add(by);
+    // A grant's account may have been closed before its call ended.
+    account.total = account.total.saturating_add(by).max(Decimal::ZERO);
     save(ledger, &key, &account)
 }
 

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use sayso_evidence::Leaf;
 
 use super::{
-    Cause, Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, budgets,
+    Cause, Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, attempts, budgets,
+    by_caller,
     gates::{self, Plan, Step},
-    idempotency, leaf, leaf_about, leases, locks, outcome,
+    idempotency, leaf, leaf_about, leases, locks, meters, outcome,
     running::{Holder, Started},
     save, status,
 };
@@ -109,10 +110,18 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     if let (Step::Ask, Some(call)) = (&plan.step, decision.call()) {
         approvals::open(ledger, id, &decision, call, &plan.ruling)?;
     }
+    if let (Step::Ask | Step::Join(..) | Step::Run(_), Some(call)) = (&plan.step, decision.call()) {
+        attempts::note(ledger, &decision.caller, id, call, state)?;
+    }
     let committed = match (plan.step, decision.matter) {
-        (Step::Run(request), Matter::Admitted(call)) => {
-            Committed::Cleared(start(ledger, id, call, (request, decision.locks), plan.ruling, process)?)
-        }
+        (Step::Run(request), Matter::Admitted(call)) => Committed::Cleared(start(
+            ledger,
+            id,
+            (&decision.caller, call),
+            (request, decision.locks),
+            plan.ruling,
+            process,
+        )?),
         (step, _) => Committed::Stopped(Stopped {
             id,
             state,
@@ -128,7 +137,7 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
 fn start(
     ledger: &mut dyn Ledger,
     id: ActionId,
-    call: Box<Call>,
+    (caller, call): (&Caller, Box<Call>),
     (request, seen): (Option<approvals::Request>, Option<locks::Seen>),
     ruling: Ruling,
     process: &Process,
@@ -143,9 +152,11 @@ fn start(
         keys.extend(idempotency::find(ledger, &asked_with, ledger.now())?.is_none().then_some(asked_with));
     }
     let charges = call.charges.iter().flatten();
-    let reserved: Vec<_> = charges
+    let mut reserved: Vec<_> = charges
         .map(|charge| budgets::reserve(ledger, &tool.budgets()[charge.budget].1, charge))
         .collect::<Result<_>>()?;
+    reserved.extend(meters::reserve_call(ledger, caller, &call)?);
+    let is_kept = tool.guards_repeats() && caller.grant.as_ref().is_some_and(|grant| grant.attempt.is_some());
 
     let (effect, deadline) = (tool.effect(), ledger.now() + tool.timeout());
     let is_single = request.is_some() || call.key.is_some() || !reserved.is_empty();
@@ -165,7 +176,9 @@ fn start(
             repeatable,
             keys,
             window: tool.config().idempotency.as_ref().and_then(|settings| settings.window),
+            since: (!reserved.is_empty()).then(|| ledger.now()),
             reserved,
+            is_kept,
             approval,
             probed: None,
         };
@@ -189,15 +202,6 @@ fn repeat(ledger: &mut dyn Ledger, caller: &Caller, id: ActionId, state: State) 
     };
     let seq = ledger.append(by_caller(caller, leaf_about(Kind::Repeat, id, state)), None)?;
     Ok((Committed::Repeated(Repeated { id, state, ruling, outcome }), seq))
-}
-
-fn by_caller(caller: &Caller, leaf: Leaf) -> Leaf {
-    Leaf {
-        caller: Some(caller.name.to_string()),
-        run: Some(caller.run.to_string()),
-        source: Some(caller.source.to_string()),
-        ..leaf
-    }
 }
 
 fn record(

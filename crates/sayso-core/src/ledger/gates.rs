@@ -7,11 +7,11 @@ use rust_decimal::Decimal;
 use super::{
     Ledger, Process, Result, View,
     approvals::{self, Request},
-    budgets, halts, idempotency, keys, load, locks, repeats, running, standing, status,
+    attempts, budgets, grants, halts, idempotency, keys, load, locks, meters, repeats, running, standing,
+    status,
 };
 use crate::{
-    ActionId, Admission, Call, Caller, Decision, Reason, Refusal, Ruling, State, Timestamp,
-    objections::Objections,
+    ActionId, Admission, Call, Caller, Decision, Reason, Ruling, State, Timestamp, objections::Objections,
 };
 
 /// By budget, as the decision records it.
@@ -59,7 +59,8 @@ impl Plan {
 /// It is only a forecast: the writer turns back a call that then turns out to need its facts.
 pub fn is_foregone(view: &dyn View, admission: &Admission, now: Timestamp) -> Result<bool> {
     let (caller, call) = (&admission.caller, admission.call());
-    Ok(by_identity(view, caller, Some(call))?.is_some()
+    Ok(by_identity(view, caller, Some(call), now)?.is_some()
+        || attempts::answer(view, caller, call)?.is_some()
         || by_key(view, call, now)?.is_some()
         || call.tool().guards_repeats()
             && repeats::check(view, caller, call, &standing::of(view, &caller.name)?, now)?.is_final())
@@ -68,12 +69,15 @@ pub fn is_foregone(view: &dyn View, admission: &Admission, now: Timestamp) -> Re
 pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Process) -> Result<Plan> {
     let (Decision { caller, ruling: by_policy, .. }, now) = (decision, ledger.now());
     let again = || Ok(Plan::new(Step::Again, by_policy.clone()));
-    if let Some(denial) = by_identity(ledger, caller, decision.call())? {
+    if let Some(denial) = by_identity(ledger, caller, decision.call(), now)? {
         return Ok(Plan::deny(denial));
     }
     let Some(call) = decision.call() else { return Ok(Plan::deny(by_policy.clone())) };
     // Before policy: telling a caller that its call was denied, when it ran, would be false. Having
     // run may be the very thing that changed the facts.
+    if let Some((id, state)) = attempts::take_answer(ledger, caller, call)? {
+        return Ok(Plan::new(Step::Repeat(id, state), by_policy.clone()));
+    }
     if let Some(keyed) = by_key(ledger, call, now)? {
         return Ok(keyed.map_or_else(Plan::deny, |step| Plan::new(step, by_policy.clone())));
     }
@@ -98,13 +102,17 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
     }
 
     let mut objections = Objections::new(call.tool());
+    let doubts = doubt.into_iter().chain(attempts::doubt(ledger, caller, call)?);
     if let Some(denial) =
-        [by_policy.clone()].into_iter().chain(doubt).find_map(|ruling| objections.add(ruling))
+        [by_policy.clone()].into_iter().chain(doubts).find_map(|ruling| objections.add(ruling))
     {
         return Ok(Plan::deny(denial));
     }
     if decision.locks.is_none() && call.tool().has_locks() {
         return again();
+    }
+    if let Some(refusal) = meters::check_call(ledger, caller, call)? {
+        return Ok(Plan::deny(Ruling::of_refusal(refusal)));
     }
     let (budgets, over) = by_budgets(ledger, call)?;
     if let Some(denial) = over.into_iter().find_map(|ruling| objections.add(ruling)) {
@@ -130,19 +138,24 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
     Ok(Plan { budgets, ..plan })
 }
 
-/// The denial, if its token is revoked or a halt covers it. A halted tool gives no facts either.
-fn by_identity(view: &dyn View, caller: &Caller, call: Option<&Call>) -> Result<Option<Ruling>> {
-    if let Some(digest) = &caller.key
-        && !keys::is_live(view, digest)?
-    {
-        return Ok(Some(Ruling::of_refusal(Refusal::new(Reason::KeyRevoked, "this token was revoked"))));
+/// The denial, if its token is revoked, a halt covers it or its grant does not. A halted tool gives no facts either.
+fn by_identity(
+    view: &dyn View,
+    caller: &Caller,
+    call: Option<&Call>,
+    now: Timestamp,
+) -> Result<Option<Ruling>> {
+    if let Some(refusal) = keys::check(view, caller)? {
+        return Ok(Some(Ruling::of_refusal(refusal)));
     }
-    let Some(tool) = call.map(Call::tool) else { return Ok(None) };
-    halts::check(
-        view,
-        caller,
-        tool.facts().iter().filter_map(|fact| fact.config.tool.as_deref()).chain([tool.name()]),
-    )
+    let tools = call
+        .map(Call::tool)
+        .map(|tool| tool.facts().iter().filter_map(|fact| fact.config.tool.as_deref()).chain([tool.name()]));
+    let refusal = match tools.map(|tools| halts::check(view, caller, tools)).transpose()?.flatten() {
+        None => grants::check_call(view, caller, call, now)?,
+        halted => halted,
+    };
+    Ok(refusal.map(Ruling::of_refusal))
 }
 
 /// If its idempotency key is taken: what to do about the call that has it, or the denial.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Kind, Ledger, Result, View, load, record_act, save};
-use crate::{Caller, Reason, Ruling, config::covers};
+use crate::{Caller, Reason, Refusal, config::covers};
 
 const KEY: &str = "halts";
 
@@ -55,7 +55,7 @@ pub(super) fn check<'a>(
     view: &dyn View,
     caller: &Caller,
     tools: impl Iterator<Item = &'a str> + Clone,
-) -> Result<Option<Ruling>> {
+) -> Result<Option<Refusal>> {
     let stops = |Halt { scope, .. }: &Halt| {
         scope.caller.as_ref().is_none_or(|name| **name == *caller.name)
             && scope.run.as_ref().is_none_or(|run| **run == *caller.run)
@@ -63,9 +63,9 @@ pub(super) fn check<'a>(
     };
     Ok(list(view)?.into_iter().find(stops).map(|halt| {
         let note = halt.note.map_or(String::new(), |note| format!(" ({note})"));
-        Ruling::deny(
+        Refusal::new(
             Reason::Halted,
-            format!("an operator has halted these calls{note}. Stop, and tell the user."),
+            format!("an operator has halted these calls{note}. Stop, and tell the user"),
         )
     }))
 }

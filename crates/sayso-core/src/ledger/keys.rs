@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Kind, Ledger, Result, View, load, load_all, record_act, save};
-use crate::{Approver, ApproverSource, Caller, Source, Timestamp};
+use crate::{Approver, ApproverSource, Caller, Reason, Refusal, Source, Timestamp};
 
 const PREFIX: &str = "key/";
 
@@ -79,7 +79,12 @@ pub fn live(view: &dyn View, digest: &Hash) -> Result<Option<Key>> {
     Ok(load::<Key>(view, &format!("{PREFIX}{digest}"))?.filter(|key| key.revoked.is_none()))
 }
 
-/// The same question, quick enough for every call.
+/// The refusal, if the key that identified this caller is revoked. It is quick enough for every call.
+pub(super) fn check(view: &dyn View, caller: &Caller) -> Result<Option<Refusal>> {
+    let is_revoked = caller.key.map(|digest| is_live(view, &digest)).transpose()? == Some(false);
+    Ok(is_revoked.then(|| Refusal::new(Reason::KeyRevoked, "this token was revoked")))
+}
+
 pub(super) fn is_live(view: &dyn View, digest: &Hash) -> Result<bool> {
     #[derive(Deserialize)]
     struct Revocation {

@@ -45,6 +45,10 @@ pub(super) fn renew(ledger: &mut dyn Ledger, process: &Process) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn is_held(view: &dyn View, process: u32, now: Timestamp) -> Result<bool> {
+    Ok(load::<Lease>(view, &key(process))?.is_some_and(|lease| now < lease.until))
+}
+
 /// The processes whose leases no longer hold.
 pub(super) fn lapsed(
     view: &dyn View,

@@ -6,11 +6,14 @@
 
 pub mod applied;
 mod approvals;
+pub mod artifacts;
+mod attempts;
 mod briefing;
 mod budgets;
 mod commit;
 pub mod erasure;
 mod gates;
+pub mod grants;
 pub mod halts;
 pub mod handles;
 mod history;
@@ -19,11 +22,13 @@ pub mod keys;
 mod lapsing;
 mod leases;
 pub mod locks;
+pub mod meters;
 mod outcome;
 pub mod probes;
 mod repeats;
 pub mod review;
 mod running;
+pub mod runs;
 mod standing;
 pub mod status;
 pub mod upkeep;
@@ -40,7 +45,7 @@ pub use self::{
     leases::Process,
     outcome::{Cause, Ending, KEPT_PREFIX, Outcome, Ticket, report, settle},
 };
-use crate::{ActionId, State, Timestamp};
+use crate::{ActionId, Caller, Refusal, State, Timestamp};
 
 /// The store could not be read or written. Whatever was being done is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -64,6 +69,9 @@ impl From<serde_json::Error> for StoreError {
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// For what a grant may not allow.
+pub type Granted<T> = Result<std::result::Result<T, Refusal>>;
 
 /// One consistent view of a store.
 pub trait View {
@@ -104,16 +112,54 @@ crate::codes! {
         Apply = "apply",
         Key = "key",
         Erase = "erase",
+        /// Made, refused or ended.
+        Grant = "grant",
+        /// What a grant was given of its parent's context, and what was withheld.
+        Context = "context",
+        Artifact = "artifact",
+        /// What a grant's holder says that it spends elsewhere.
+        Usage = "usage",
+        Run = "run",
+        Task = "task",
+        Route = "route",
     }
 }
 
 /// Records an act of whoever administers the store.
 fn record_act(ledger: &mut dyn Ledger, kind: Kind, payload: &impl Serialize) -> Result<u64> {
-    ledger.append(leaf(kind), Some(serde_json::to_string(payload)?))
+    append(ledger, leaf(kind), payload)
 }
 
 fn leaf(kind: Kind) -> Leaf {
     Leaf { kind: kind.to_string(), ..Leaf::default() }
+}
+
+fn by_caller(caller: &Caller, leaf: Leaf) -> Leaf {
+    Leaf {
+        caller: Some(caller.name.to_string()),
+        run: Some(caller.run.to_string()),
+        source: Some(caller.source.to_string()),
+        grant: caller.grant.as_ref().map(|grant| grant.id.to_string()),
+        task: caller.grant.as_ref().and_then(|grant| grant.task()).map(str::to_owned),
+        ..leaf
+    }
+}
+
+/// For a record about the caller's own grant.
+fn leaf_of_grant(kind: Kind, holder: &Caller, state: impl ToString) -> Leaf {
+    let leaf = by_caller(holder, leaf(kind));
+    Leaf { id: leaf.grant, grant: None, state: Some(state.to_string()), ..leaf }
+}
+
+fn append(ledger: &mut dyn Ledger, leaf: Leaf, payload: &impl Serialize) -> Result<u64> {
+    ledger.append(leaf, Some(serde_json::to_string(payload)?))
+}
+
+/// Records that the caller was refused something other than a call.
+fn refuse<T>(ledger: &mut dyn Ledger, kind: Kind, caller: &Caller, refusal: Refusal) -> Granted<T> {
+    let leaf = Leaf { reason: Some(refusal.reason.to_string()), ..leaf_of_grant(kind, caller, "refused") };
+    let payload = leaf.id.as_ref().map(|_| serde_json::json!({ "message": refusal.message }).to_string());
+    ledger.append(leaf, payload).map(|_| Err(refusal))
 }
 
 /// For a record that moves an action to `state`.
@@ -150,4 +196,8 @@ fn payload_of<T: DeserializeOwned>(leaf: &Leaf, record: &Record<&str>) -> Result
         Some(_) => Err(StoreError::Altered(format!("record {} was edited", leaf.seq))),
         None => Ok(None),
     }
+}
+
+fn remove_all(ledger: &mut dyn Ledger, prefix: &str) -> Result<()> {
+    ledger.scan(prefix, usize::MAX).map(|entries| entries.iter().for_each(|(key, _)| ledger.put(key, None)))
 }

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     Kind, Ledger, RecordedDecision, Result, View, budgets, idempotency, lapsing, leaf_about, load, locks,
+    meters,
     repeats::{self, Ended},
     running::{self, Holder, Started},
     standing,
 };
-use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect, json};
+use crate::{ActionId, Caller, Span, State, Timestamp, config::Effect, grant::Meter, json, model::Used};
 
 /// Results kept for a repeat, and masked values. They can be large, and are never scanned, so a store may keep them apart.
 pub const KEPT_PREFIX: &str = "kept/";
@@ -65,11 +66,14 @@ pub struct Outcome {
     pub body: Option<json::Text>,
     /// What went wrong, for the caller, where there is no body to say it.
     pub note: String,
+    /// For a model, if its provider said. Otherwise all that was reserved stays charged.
+    #[serde(skip)]
+    pub used: Option<Used>,
 }
 
 impl Outcome {
     pub fn answered(result: &Value) -> Self {
-        Self { cause: Cause::Answered, body: Some(json::Text::Made(result.to_string())), note: String::new() }
+        Self::with_body(Cause::Answered, json::Text::Made(result.to_string()))
     }
 
     /// The body, if it is the tool's result rather than its server's error.
@@ -80,11 +84,11 @@ impl Outcome {
     }
 
     pub fn with_body(cause: Cause, body: impl Into<json::Text>) -> Self {
-        Self { cause, body: Some(body.into()), note: String::new() }
+        Self { cause, body: Some(body.into()), note: String::new(), used: None }
     }
 
     pub fn without_answer(cause: Cause, note: impl Into<String>) -> Self {
-        Self { cause, body: None, note: note.into() }
+        Self { cause, body: None, note: note.into(), used: None }
     }
 }
 
@@ -111,12 +115,18 @@ pub struct Ending {
     pub kept: Option<Outcome>,
     /// Whether its caller had cancelled or gone.
     pub unseen: bool,
+    pub used: Option<Used>,
 }
 
 impl Ending {
     /// One that nobody is waiting for.
     pub fn unattended(cause: Cause) -> Self {
-        Self { cause, kept: None, unseen: false }
+        Self { cause, kept: None, unseen: false, used: None }
+    }
+
+    /// One whose whole outcome is at hand.
+    pub fn of(outcome: Outcome, unseen: bool) -> Self {
+        Self { cause: outcome.cause, used: outcome.used, kept: Some(outcome), unseen }
     }
 }
 
@@ -124,7 +134,7 @@ impl Ending {
 pub fn settle(ledger: &mut dyn Ledger, ticket: Ticket, ending: Ending) -> Result<State> {
     let state = ending.cause.state(ticket.effect);
     let Some((call, attempt)) = ticket.start else {
-        return record(ledger, ticket.id, ticket.effect, ending.cause).map(|_| state);
+        return record(ledger, ticket.id, ticket.effect, &ending).map(|_| state);
     };
     if let Some(started) =
         load::<Started>(ledger, &running::running_key(&call, ticket.id))?.filter(|it| it.attempt == attempt)
@@ -144,7 +154,7 @@ fn settle_late(
     ending: Ending,
 ) -> Result<()> {
     if let Some(started) = running::unknown(ledger, id)?.filter(|started| started.attempt == attempt) {
-        record(ledger, id, effect, ending.cause)?;
+        record(ledger, id, effect, &ending)?;
         return resolve(ledger, &started, ending);
     }
     let written_off = lapsing::load::<Started>(ledger, &written_off_key(id), ledger.now())?;
@@ -152,7 +162,7 @@ fn settle_late(
         written_off.filter(|started| started.attempt == attempt && ending.cause != Cause::NotSent)
     {
         ledger.put(&written_off_key(id), None);
-        record(ledger, id, effect, ending.cause)?;
+        record(ledger, id, effect, &ending)?;
         started.reserved.iter().try_for_each(|reserved| budgets::charge_again(ledger, reserved))?;
         return finish(ledger, &started, Ending { unseen: true, ..ending });
     }
@@ -166,7 +176,7 @@ fn settle_late(
             if last.kind == Kind::Reconcile.as_str()
                 || last.state.as_deref() == Some(State::Unknown.as_str()) =>
         {
-            record(ledger, id, effect, ending.cause).map(drop)
+            record(ledger, id, effect, &ending).map(drop)
         }
         _ => Ok(()),
     }
@@ -185,31 +195,37 @@ pub fn report(
     if RecordedDecision::of(ledger, id)?.caller() != &*caller.name {
         return Ok(None);
     }
-    settle(ledger, started.ticket(), Ending { cause: outcome.cause, kept: Some(outcome), unseen: false })
-        .map(Some)
+    settle(ledger, started.ticket(), Ending::of(outcome, false)).map(Some)
 }
 
-fn record(ledger: &mut dyn Ledger, id: ActionId, effect: Effect, cause: Cause) -> Result<u64> {
+fn record(
+    ledger: &mut dyn Ledger,
+    id: ActionId,
+    effect: Effect,
+    &Ending { cause, used, .. }: &Ending,
+) -> Result<u64> {
     let state = cause.state(effect);
     let (attempted, reason) =
         (cause != Cause::NotSent, (cause != Cause::Answered).then(|| cause.to_string()));
     let effects = if attempted && effect == Effect::Write { "unknown" } else { "none" };
-    let payload = reason.as_ref().map(|_| {
-        json!({ "execution_attempted": attempted, "external_side_effect_state": effects }).to_string()
-    });
-    ledger.append(Leaf { reason, ..leaf_about(Kind::Outcome, id, state) }, payload)
+    let mut payload = reason
+        .as_ref()
+        .map(|_| json!({ "execution_attempted": attempted, "external_side_effect_state": effects }));
+    used.inspect(|used| payload.get_or_insert_default()["used"] = json!(used));
+    ledger.append(Leaf { reason, ..leaf_about(Kind::Outcome, id, state) }, payload.map(|it| it.to_string()))
 }
 
-pub(super) fn end_running(ledger: &mut dyn Ledger, started: Started, ending: Ending) -> Result<()> {
+pub(super) fn end_running(ledger: &mut dyn Ledger, mut started: Started, ending: Ending) -> Result<()> {
     ledger.put(&started.running_key(), None);
-    record(ledger, started.id, started.effect, ending.cause)?;
+    record(ledger, started.id, started.effect, &ending)?;
+    meters::settle(ledger, &mut started, &ending)?;
     if ending.cause.state(started.effect) != State::Unknown {
         return finish(ledger, &started, ending);
     }
     // A tool that is harmless to run twice leaves nothing to find out, unless something hangs on it.
     if started.repeatable
         && started.keys.is_empty()
-        && started.reserved.is_empty()
+        && started.reserved.iter().all(|it| it.meter.is_some_and(|meter| meter != Meter::Money))
         && started.locks.is_empty()
     {
         return Ok(());
@@ -244,7 +260,11 @@ fn set_unknown(ledger: &mut dyn Ledger, started: &Started, is_unknown: bool) -> 
     if started.repeatable { Ok(()) } else { repeats::set_doubt(ledger, started, &first, is_unknown) }
 }
 
-fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unseen }: Ending) -> Result<()> {
+fn finish(
+    ledger: &mut dyn Ledger,
+    started: &Started,
+    Ending { cause, kept, unseen, .. }: Ending,
+) -> Result<()> {
     started.locks.iter().try_for_each(|lock| locks::release(ledger, lock, started.attempt))?;
     if cause == Cause::NotSent {
         started.reserved.iter().try_for_each(|reserved| budgets::release(ledger, reserved))?;
@@ -270,7 +290,9 @@ fn finish(ledger: &mut dyn Ledger, started: &Started, Ending { cause, kept, unse
             &Ended { id: started.id, state: cause.state(started.effect), doubtful, unseen },
         )?;
     }
-    let keep_for = started.keys.first().map(|_| KEPT_FOR_A_KEY).or(unseen.then_some(repeats::MEMORY));
+    let keep_for = (started.is_kept || !started.keys.is_empty())
+        .then_some(KEPT_FOR_A_KEY)
+        .or(unseen.then_some(repeats::MEMORY));
     match kept.zip(keep_for) {
         Some((outcome, time)) => lapsing::save(ledger, &kept_key(started.id), &outcome, Some(time)),
         None => Ok(()),

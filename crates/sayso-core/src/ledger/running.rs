@@ -36,6 +36,12 @@ pub(super) struct Started {
     pub window: Option<Span>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Reserved>,
+    /// When that was reserved.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since: Option<Timestamp>,
+    /// Whether its result is kept for a later attempt at its task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_kept: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub locks: Vec<Hash>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -25,7 +25,7 @@ pub(super) struct Builder(Map<String, Value>);
 
 impl Builder {
     pub fn new(applied: &Applied) -> Self {
-        let groups = ["read", "write"].into_iter().chain(applied.config().servers.keys().map(String::as_str));
+        let groups = ["read", "write"].into_iter().chain(applied.config().groups());
         Self(Map::new()).names(groups.chain(REVIEW_ACTIONS))
     }
 

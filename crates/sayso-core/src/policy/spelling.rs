@@ -33,7 +33,7 @@ pub(super) fn entities_in<'a>(
 }
 
 pub(super) fn of_actions(rule: &Rule, applied: &Applied) -> Option<Problem> {
-    let groups = || ["read", "write"].into_iter().chain(applied.config().servers.keys().map(String::as_str));
+    let groups = || ["read", "write"].into_iter().chain(applied.config().groups());
     let in_scope =
         |name: &str| rule.actions().into_iter().flatten().any(|action| action.eid().as_ref() as &str == name);
     entities_in(rule, &names::ACTION).find_map(|(name, loc)| {

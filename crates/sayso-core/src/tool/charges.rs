@@ -7,11 +7,13 @@ use serde_json::Value;
 use super::{Tool, fingerprint, types::exact};
 use crate::{
     Caller, Reason, Ruling, Template, World,
-    config::{Budget, Per},
+    config::{Amount, Per},
+    grant::{Amounts, Meter},
+    model,
 };
 
 /// With these, every sum fits a decimal's 28 digits, so none is ever rounded.
-const MAX_AMOUNT: i64 = 1_000_000_000_000_000;
+pub const MAX_AMOUNT: i64 = 1_000_000_000_000_000;
 const PLACES: u32 = 9;
 
 #[derive(Clone, Debug)]
@@ -21,6 +23,8 @@ pub struct Charge {
     /// Names the budget, and who or what it is counted for.
     pub account: Hash,
     pub amount: Decimal,
+    /// If the amount is only the most that it could be, what it is settled by.
+    pub meter: Option<Meter>,
 }
 
 impl Tool {
@@ -40,7 +44,10 @@ impl Tool {
                     format!("the call cannot be charged to the budget `{name}`: {why}."),
                 )
             };
-            let amount = amount(budget, render).map_err(refuse)?;
+            let amount =
+                budget.amount.as_ref().map_or(Ok(Decimal::ONE), |it| amount(it, render)).map_err(refuse)?;
+            let meter =
+                self.model.as_ref().and(budget.amount.as_ref()).and_then(|it| model::meter_of(it.0.whole()?));
             let account =
                 |holder: &[&str]| fingerprint::of(&[&[name.as_str()], holder].concat(), &Value::Null);
             let mut accounts = match &budget.per {
@@ -60,19 +67,30 @@ impl Tool {
                 budget: at,
                 account: same[0],
                 amount: amount * Decimal::from(same.len()),
+                meter,
             };
             charges.extend(accounts.chunk_by(Hash::eq).map(times));
         }
         Ok(charges)
     }
+
+    /// What a call would take from a grant. A meter is left out where that cannot be said.
+    pub(crate) fn demand(&self, args: &Value, world: &dyn World) -> Result<Amounts, String> {
+        if self.model.is_some() {
+            return Ok(model::demand(args));
+        }
+        let cost =
+            self.config.cost.as_ref().map(|cost| amount(cost, |template| self.render(template, args, world)));
+        let money = cost.transpose()?.unwrap_or_default();
+        Ok([(Meter::Tokens, Decimal::ZERO), (Meter::Money, money), (Meter::ToolCalls, Decimal::ONE)].into())
+    }
 }
 
 /// An array is summed. Digits past the last place are rounded up, so nothing is ever free.
 fn amount(
-    budget: &Budget,
+    template: &Amount,
     render: impl Fn(&Template) -> Result<Vec<String>, String>,
 ) -> Result<Decimal, String> {
-    let Some(template) = &budget.amount else { return Ok(Decimal::ONE) };
     render(&template.0)?.iter().try_fold(Decimal::ZERO, |sum, text| match exact(text) {
         Some(amount) if amount < Decimal::ZERO => Err("its amount is negative".to_owned()),
         Some(amount) if amount <= Decimal::from(MAX_AMOUNT) - sum => {

@@ -4,7 +4,7 @@ use super::{Field, Fields, Shape, Tool, Values};
 use crate::{
     Applied, Problem, Selector, SourceFile, Template,
     config::{
-        ArgType, Budget, Idempotency, ToolConfig, covers,
+        Amount, ArgType, Budget, Idempotency, ToolConfig, covers,
         toml_file::{locate, locate_exactly},
     },
     facts,
@@ -17,8 +17,9 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
     let mut report =
         |path: &[&str], problem: Problem| found.push(problem.at(file.and_then(|it| locate(it, path))));
     for (pattern, table) in &applied.config().tools {
-        let covered =
-            |tool: &&Tool| tool.name == *pattern || !tool.is_built_in && covers(pattern, &tool.name);
+        let covered = |tool: &&Tool| {
+            tool.name == *pattern || !tool.is_built_in && tool.model.is_none() && covers(pattern, &tool.name)
+        };
         let tools: Vec<&Tool> = applied.tools().map(|tool| &**tool).filter(covered).collect();
         let server = pattern.split_once('.').map_or("*", |(server, _)| server);
         if applied.tool(pattern).is_none() && applied.unreached().any(|name| covers(server, name)) {
@@ -61,6 +62,9 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             tool.config.environment.as_ref().map(|template| tool.check_environment(template))
         {
             report(&["tools", setter(|table| table.environment.is_some()), "environment"], problem);
+        }
+        if let Some(Err(problem)) = tool.config.cost.as_ref().map(|cost| tool.check_amount(cost)) {
+            report(&["tools", setter(|table| table.cost.is_some()), "cost"], problem);
         }
         if let Err(problem) = tool.check_idempotency() {
             report(&["tools", setter(|table| table.idempotency.is_some()), "idempotency"], problem);
@@ -162,8 +166,11 @@ impl Tool {
 
     fn check_budget(&self, budget: &Budget) -> Result<(), Problem> {
         budget.templates().try_for_each(|template| self.check_holes(template).map(drop))?;
-        let amount = budget.amount.as_ref().map_or(Ok(Vec::new()), |amount| self.check_holes(&amount.0))?;
-        match amount.iter().any(|field| field.handle.is_some()) {
+        budget.amount.as_ref().map_or(Ok(()), |amount| self.check_amount(amount))
+    }
+
+    fn check_amount(&self, amount: &Amount) -> Result<(), Problem> {
+        match self.check_holes(&amount.0)?.iter().any(|field| field.handle.is_some()) {
             true => Err(Problem::error(format!("`{}` takes its amount as a handle", self.name))
                 .help("what is left of the budget would give the value away; do not mask it")),
             false => Ok(()),

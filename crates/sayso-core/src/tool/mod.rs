@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     admit::{Admitted, MAX_RESOURCES},
-    charges::Charge,
+    charges::{Charge, MAX_AMOUNT},
     definition::{Definitions, GET_PROMPT, READ_RESOURCE, ServerDefinition, same_schema},
     shape::{Field, Fields, Shape},
     types::Site,
@@ -25,7 +25,9 @@ pub use self::{
 pub(crate) use self::{check::config_problems, values::Values};
 use crate::{
     Span, Template,
-    config::{Budget, Config, Effect, Expect, Mode, ServerConfig, ToolConfig, covers},
+    config::{
+        Budget, Config, Effect, Expect, MODEL_SERVER, Mode, ModelConfig, ServerConfig, ToolConfig, covers,
+    },
     facts::Fact,
     membrane::Masks,
 };
@@ -44,6 +46,7 @@ pub struct Tool {
     mode: Mode,
     is_built_in: bool,
     is_hosted: bool,
+    model: Option<ModelConfig>,
     /// Those that it is charged to, by name.
     budgets: Vec<(String, Budget)>,
     facts: Vec<Fact>,
@@ -69,6 +72,29 @@ impl Tool {
         listed
             .chain(definition.built_in().into_iter().map(|(name, tool, table)| new(name, tool, Some(table))))
             .collect()
+    }
+
+    /// One for each model. No `[tools]` table applies to it, and `[budgets]` do.
+    pub(crate) fn all_models(config: &Config) -> Vec<Self> {
+        let bare = Config {
+            environment: config.environment.clone(),
+            budgets: config.budgets.clone(),
+            ..Config::default()
+        };
+        let of_model = |(name, model): (&String, &ModelConfig)| {
+            let (server, definition) =
+                ((MODEL_SERVER, &ServerConfig::default()), crate::model::definition(name, model));
+            Self {
+                config: ToolConfig {
+                    effect: Some(Effect::Read),
+                    timeout: model.timeout,
+                    ..ToolConfig::default()
+                },
+                model: Some(model.clone()),
+                ..Self::new((&bare, &Definitions::new()), server, name, definition, None)
+            }
+        };
+        config.models.iter().map(of_model).collect()
     }
 
     /// Stands for a tool that is no longer applied, so that its calls can still be rejected or reconciled.
@@ -125,6 +151,7 @@ impl Tool {
                 .into(),
             mode: settings.mode.unwrap_or(Mode::Enforce),
             is_hosted: settings.hosted,
+            model: None,
             budgets: budgets.map(|(name, budget)| (name.clone(), budget.clone())).collect(),
             config: merged,
             validator: OnceLock::new(),
@@ -184,6 +211,11 @@ impl Tool {
     /// Whether it runs in the calling program.
     pub fn is_hosted(&self) -> bool {
         self.is_hosted
+    }
+
+    /// If it stands for a model, and so is reached only through the model boundary.
+    pub fn model(&self) -> Option<&ModelConfig> {
+        self.model.as_ref()
     }
 
     /// Whether running it twice by mistake would do harm.

@@ -78,7 +78,8 @@ impl Gateway {
     fn shown<'a>(&'a self, applied: &'a Applied, caller: &'a Caller) -> impl Iterator<Item = &'a Arc<Tool>> {
         applied.tools().filter(move |tool| {
             let live = self.servers.get(tool.server()).and_then(|server| server.last_live());
-            live.is_none_or(|live| offer(&live, tool.own_name(), Some(tool)) == Offer::AsApplied)
+            tool.model().is_none()
+                && live.is_none_or(|live| offer(&live, tool.own_name(), Some(tool)) == Offer::AsApplied)
                 && applied.shows(caller, tool, None)
         })
     }

@@ -50,6 +50,9 @@ impl Executor for Forward<'_> {
     async fn offer(&mut self, applied: &Arc<Applied>, tool: &ToolRef) -> Offer {
         self.gateway.servers.follow(applied);
         let known = tool.find(applied);
+        if known.is_some_and(|tool| tool.model().is_some()) {
+            return Offer::Elsewhere;
+        }
         let guessed = if known.is_none() { tool.full_name(applied) } else { String::new() };
         let (server, name) =
             known.map(|tool| (tool.server(), tool.own_name())).or(guessed.split_once('.')).unzip();
@@ -95,7 +98,7 @@ impl Executor for Forward<'_> {
     }
 
     fn fetch(&self, lookup: &Lookup) -> impl Future<Output = Outcome> + Send {
-        self.gateway.look_up(self.turn.session.caller.name.clone(), lookup)
+        self.gateway.look_up(self.turn.session.peer.0.clone(), lookup)
     }
 
     fn caller_has_left(&self) -> bool {
@@ -359,6 +362,7 @@ pub(super) fn ending(event: Event) -> Result<Outcome, Event> {
                 cause,
                 body: RawValue::from_string(error.json).ok().map(Into::into),
                 note: String::new(),
+                used: None,
             }
         }
         Event::Lost(cause, why) => Outcome::without_answer(cause, why),

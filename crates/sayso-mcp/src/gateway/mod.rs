@@ -90,6 +90,15 @@ impl Gateway {
         &self.servers
     }
 
+    pub fn web(&self) -> &Web {
+        &self.web
+    }
+
+    /// For another door's call: it goes on if its client leaves, and a shutdown waits for it.
+    pub fn spawn(&self, call: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(call);
+    }
+
     /// For a wait that must not hold up the shutdown.
     pub async fn until_closing(&self, wait: impl Future) {
         self.closing.run_until_cancelled(wait).await;

@@ -56,13 +56,13 @@ impl Session {
     /// One that lasts beyond a request.
     pub fn open(caller: Caller, only: Option<Arc<str>>, is_alone: bool) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        let peer = (caller.name.clone(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let peer = (caller.audience(), NEXT.fetch_add(1, Ordering::Relaxed));
         Arc::new(Self { caller, only, is_alone, peer, state: Mutex::default() })
     }
 
     pub fn for_one_request(caller: Caller, only: Option<Arc<str>>) -> Arc<Self> {
         Arc::new(Self {
-            peer: (caller.name.clone(), 0),
+            peer: (caller.audience(), 0),
             caller,
             only,
             is_alone: false,

@@ -3,7 +3,6 @@
 mod client;
 mod connection;
 mod exchange;
-mod get;
 mod handshake;
 mod http;
 mod link;
@@ -11,6 +10,7 @@ mod process;
 mod server;
 mod stdio;
 mod subscriptions;
+mod web;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -22,10 +22,10 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use self::web::Web;
 pub(crate) use self::{
     connection::Connection,
     exchange::Exchange,
-    get::Web,
     handshake::list_all,
     link::{Event, LOOKUP, Link, Outgoing, Peer},
     server::{Live, Server, Status},

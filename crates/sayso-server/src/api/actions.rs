@@ -1,11 +1,9 @@
 //! Proposing a call, and asking after it.
 
+use std::sync::Arc;
+
 use http::StatusCode;
-use sayso_core::{
-    ActionId, Proposal, Reason, Refusal, State,
-    json::Object,
-    ledger::{Cause, keys::KeyKind},
-};
+use sayso_core::{ActionId, Proposal, Reason, Refusal, State, grant::Grant, json::Object, ledger::Cause};
 use sayso_runtime::Reply;
 use sayso_store::audit;
 use serde::{Deserialize, Serialize};
@@ -129,7 +127,7 @@ fn status_for(reply: &Reply) -> StatusCode {
 
 /// Look at an action
 ///
-/// A caller sees its own, an approver those that they could act on, and a viewer all. Looking runs nothing.
+/// A caller sees its own, a grant's holder only those made under that grant, an approver those that they could act on, and a viewer all. Looking runs nothing.
 #[utoipa::path(
     get,
     path = "/v1/actions/{id}",
@@ -140,11 +138,14 @@ fn status_for(reply: &Reply) -> StatusCode {
     responses((status = 200, description = "How it stands", body = Action), (status = "4XX", description = "Refused", body = Refused)),
 )]
 pub(super) async fn show(call: Call<'_>, id: ActionId) -> Handled {
-    let (runtime, key, wait) = (call.runtime(), &call.bearer.0, call.wait()?);
+    let (runtime, wait) = (call.runtime(), call.wait()?);
     let status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
-    let may_see = match key.kind {
-        KeyKind::Caller | KeyKind::Host => status.decision.caller() == key.name,
-        KeyKind::Approver | KeyKind::Viewer => runtime.concerns(key.approver().as_ref(), id).await?,
+    let may_see = match call.bearer.own_caller() {
+        Some(caller) => {
+            let is_its_own = |grant: &Arc<Grant>| status.decision.leaf.grant == Some(grant.id.to_string());
+            status.decision.caller() == &*caller.name && caller.grant.as_ref().is_none_or(is_its_own)
+        }
+        None => runtime.concerns(call.bearer.approver().as_ref(), id).await?,
     };
     if !may_see {
         return Err(no_such_action(id));
@@ -159,7 +160,7 @@ pub(super) async fn show(call: Call<'_>, id: ActionId) -> Handled {
 pub(super) async fn as_it_stands(call: &Call<'_>, id: ActionId) -> Handled {
     let runtime = call.runtime();
     let mut status = runtime.status(id).await?.ok_or_else(|| no_such_action(id))?;
-    let (briefing, shows_leaf) = match call.bearer.0.caller() {
+    let (briefing, shows_leaf) = match call.bearer.own_caller() {
         Some(_) => (None, runtime.mask_status(&mut status).await?),
         None => (runtime.briefing(id).await?, true),
     };

@@ -1,6 +1,7 @@
 //! `/v1`. The OpenAPI document is generated from these handlers and their types.
 
 mod actions;
+mod grants;
 mod hosted;
 mod reviews;
 mod shapes;
@@ -11,7 +12,7 @@ use std::{
 };
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
-use sayso_core::{ActionId, json::JsonError, text::clip};
+use sayso_core::{ActionId, GrantId, json::JsonError, text::clip};
 use sayso_mcp::{
     Gateway,
     door::http::body::{self, Body, Upload},
@@ -37,6 +38,7 @@ type Handled = Result<Response<Body>, Refused>;
     paths(
         actions::propose, actions::show, actions::tools,
         reviews::list, reviews::approve, reviews::reject, reviews::revoke, reviews::reconcile,
+        grants::delegate, grants::show, grants::revoke, grants::collect, grants::context, grants::publish, grants::spend,
         hosted::register, hosted::report,
     )
 )]
@@ -70,7 +72,10 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
         ["actions"] | ["actions", _, "approve" | "reject" | "revoke" | "reconcile" | "outcome"] => {
             Method::POST
         }
-        ["actions", _] | ["tools" | "approvals" | "openapi.json"] => Method::GET,
+        ["grants" | "artifacts" | "spend"] | ["grants", _, "revoke"] => Method::POST,
+        ["actions" | "grants", _]
+        | ["grants", _, "artifact"]
+        | ["tools" | "approvals" | "context" | "openapi.json"] => Method::GET,
         ["tools", _] => Method::PUT,
         _ => return Err(Refused::not_found("there is nothing here; /openapi.json lists what there is")),
     };
@@ -82,7 +87,8 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
             .extend(HeaderValue::from_str(method.as_str()).map(|method| (header::ALLOW, method)));
         return Ok(response);
     }
-    if steps != ["actions"] {
+    // The others check that in the transaction which records them.
+    if !matches!(steps[..], ["actions" | "artifacts" | "spend"]) {
         bearer = bearer.live(runtime).await?;
     }
     let call = Call { gateway, bearer, head, upload };
@@ -94,7 +100,16 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
 
 async fn handle_other(call: Call<'_>, steps: &[&str]) -> Handled {
     let id = |text: &str| text.parse::<ActionId>().map_err(Refused::not_found);
+    let grant = |text: &str| text.parse::<GrantId>().map_err(Refused::not_found);
     match *steps {
+        ["grants"] => grants::delegate(call).await,
+        ["grants", "self"] => grants::show(call, None).await,
+        ["grants", named] => grants::show(call, Some(grant(named)?)).await,
+        ["grants", named, "revoke"] => grants::revoke(call, grant(named)?).await,
+        ["grants", named, _] => grants::collect(call, grant(named)?).await,
+        ["context"] => grants::context(call).await,
+        ["artifacts"] => grants::publish(call).await,
+        ["spend"] => grants::spend(call).await,
         ["actions", action] => actions::show(call, id(action)?).await,
         ["actions", action, "approve"] => reviews::approve(call, id(action)?).await,
         ["actions", action, "reject"] => reviews::reject(call, id(action)?).await,

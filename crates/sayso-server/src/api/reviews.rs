@@ -73,7 +73,7 @@ pub(super) async fn reconcile(call: Call<'_>, id: ActionId) -> Handled {
 }
 
 async fn act(mut call: Call<'_>, id: ActionId, act: Act) -> Handled {
-    let reviewed = match call.bearer.0.approver() {
+    let reviewed = match call.bearer.approver() {
         Some(approver) => {
             let (act, note) = match act {
                 Act::Happened => call.body().await.map(|Finding { happened, note }| {
@@ -83,7 +83,10 @@ async fn act(mut call: Call<'_>, id: ActionId, act: Act) -> Handled {
             };
             call.runtime().review(&approver, Review { id, act, note }).await?
         }
-        None => Err(call.runtime().refuse_review(&call.bearer.0, Review { id, act, note: None }).await?),
+        None => {
+            let (name, kind) = call.bearer.described();
+            Err(call.runtime().refuse_review(name, kind, Review { id, act, note: None }).await?)
+        }
     };
     match reviewed {
         Ok(_) => as_it_stands(&call, id).await,
@@ -109,9 +112,9 @@ struct Approvals {
     responses((status = 200, description = "Up to 500", body = Approvals), (status = "4XX", description = "Refused", body = Refused)),
 )]
 pub(super) async fn list(call: Call<'_>) -> Handled {
-    if call.bearer.0.caller().is_some() {
+    if call.bearer.own_caller().is_some() {
         return Err(Refused::forbidden("this needs an approver's or a viewer's token"));
     }
-    let actions = call.runtime().open_actions(call.bearer.0.approver().as_ref(), |_| false).await?;
+    let actions = call.runtime().open_actions(call.bearer.approver().as_ref(), |_| false).await?;
     Ok(respond(StatusCode::OK, &Approvals { actions }))
 }

@@ -102,6 +102,8 @@ fn tell(
         "caller",
         &format!("{} (source {}{roles}), run {}", text(&leaf.caller), text(&leaf.source), text(&leaf.run)),
     )?;
+    let task = leaf.task.as_ref().map_or(String::new(), |task| format!(", for the task {task}"));
+    rows("grant", &mut leaf.grant.as_ref().map(|grant| format!("{grant}{task}")).as_deref().into_iter())?;
     rows("through", &mut inputs.via.as_deref().into_iter())?;
     let args = inputs.args.as_ref().map(|args| serde_json::from_str::<Value>(args.get())).transpose()?;
     rows("arguments", &mut args.map_or(String::new(), |args| format!("{args:#}")).lines())?;
@@ -122,6 +124,9 @@ fn tell(
     ui::line("")?;
     let reason = leaf.reason.as_deref().and_then(|reason| reason.parse::<Reason>().ok());
     for passed in Gate::ALL.iter().take_while(|passed| passed.as_str() != gate) {
+        if *passed == Gate::Grant && leaf.grant.is_none() {
+            continue;
+        }
         let is_skipped = *passed == Gate::Policy && reason.is_some_and(Reason::is_before_policy);
         row(passed.as_str(), if is_skipped { "not reached" } else { "passed" })?;
     }

@@ -100,7 +100,7 @@ async fn bind(args: &ServeArgs) -> Result<TcpListener> {
     TcpListener::bind(&addresses[..]).await.map_err(unusable)
 }
 
-async fn start(project: &Project, only: Option<&str>, apply: bool) -> Result<Arc<Gateway>> {
+pub async fn start(project: &Project, only: Option<&str>, apply: bool) -> Result<Arc<Gateway>> {
     let (runtime, servers) = (project.runtime().await?, Servers::new(only.map(str::to_owned)));
     if let Err(failure) = prepare(project, &runtime, &servers, only, apply).await {
         servers.stop().await;
@@ -161,7 +161,7 @@ async fn prepare(
     }
 }
 
-fn on_signal() -> Result<CancellationToken> {
+pub fn on_signal() -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());

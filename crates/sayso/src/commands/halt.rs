@@ -105,7 +105,7 @@ pub async fn resume(project: &Project, ResumeArgs { scope, all }: ResumeArgs) ->
 }
 
 fn whole_server(applied: &sayso_core::Applied, tool: String) -> String {
-    if applied.config().servers.contains_key(&tool) { format!("{tool}.*") } else { tool }
+    if applied.config().groups().any(|group| group == tool) { format!("{tool}.*") } else { tool }
 }
 
 fn show(project: &Project, halts: &[Halt]) -> Result {

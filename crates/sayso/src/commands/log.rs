@@ -8,14 +8,14 @@ use std::{
 
 use indexmap::IndexMap;
 use sayso_core::{
-    Span, Timestamp, Verdict,
+    ActionId, Span, Timestamp, Verdict,
     config::covers,
     ledger::{Kind, halts::Scope},
     text::{clip, count},
 };
 use sayso_evidence::{Leaf, Record};
 use sayso_store::{Ambient, Connection, Stored, System, audit};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::{
     failure::Result,
@@ -183,7 +183,9 @@ impl Printer<'_> {
                 self.picked.remove(id)
             }
             Some(id) if self.args.picks(leaf) => {
-                if leaf.verdict.as_deref() != Some(Verdict::Deny.as_str()) || leaf.mode.is_some() {
+                let is_denied =
+                    leaf.verdict.as_deref() == Some(Verdict::Deny.as_str()) && leaf.mode.is_none();
+                if !is_denied && id.parse::<ActionId>().is_ok() {
                     self.picked.insert(id.clone());
                 }
                 true
@@ -245,6 +247,20 @@ impl Printer<'_> {
                     if records.is_empty() { "handles".into() } else { count(records.len(), "payload") };
                 paint(PLAIN, &format!("{what} by {}", field("by")))
             }
+            Ok(
+                kind @ (Kind::Grant
+                | Kind::Context
+                | Kind::Artifact
+                | Kind::Usage
+                | Kind::Run
+                | Kind::Task
+                | Kind::Route),
+            ) => {
+                let name = Some(field("name")).filter(|it| !it.is_empty());
+                let subject = [&leaf.task, &name, &leaf.run].into_iter().flatten().next();
+                let subject = format!("{kind} {}", subject.map_or("", |it| it));
+                format!("{}  {}", paint(PLAIN, &subject), paint(DIM, &clip(&governed(kind, fields), 160)))
+            }
             _ => paint(DIM, &particulars(leaf, fields)),
         };
         let time = leaf.time.parse().map_or(leaf.time.clone(), ui::local_time);
@@ -275,6 +291,9 @@ pub fn particulars(leaf: &Leaf, fields: &Fields<'_>) -> String {
         (Ok(Kind::Repeat), _) => {
             [format!("{} was told again that it is {}", field("caller"), field("state")), String::new()]
         }
+        (Ok(Kind::Outcome), _) if fields.contains_key("used") && leaf.reason.is_none() => {
+            [field("used"), String::new()]
+        }
         (Ok(Kind::Probe), _) => [field("tool"), field("args")],
         (_, Some(approver)) => {
             let act = format!("{} by {approver}", field("act").replace('_', " "));
@@ -286,6 +305,40 @@ pub fn particulars(leaf: &Leaf, fields: &Fields<'_>) -> String {
         ],
     };
     parts.into_iter().filter(|part| !part.is_empty() && part != headline(leaf)).collect::<Vec<_>>().join(": ")
+}
+
+/// What else there is to say of a grant's or a run's record.
+fn governed(kind: Kind, fields: &Fields<'_>) -> String {
+    let field = |name| field(fields, name);
+    let json = |name| serde_json::from_str::<Value>(&field(name)).unwrap_or_default();
+    let parts = match kind {
+        Kind::Route => {
+            let (candidates, text) =
+                (json("candidates"), |value: &Value| value.as_str().unwrap_or_default().to_owned());
+            let lost = candidates.as_array().into_iter().flatten().filter(|it| it["lost"].is_object());
+            lost.map(|it| format!("not {}: {}", text(&it["how"]).to_lowercase(), text(&it["lost"]["reason"])))
+                .collect()
+        }
+        Kind::Context => {
+            let names = |name| {
+                json(name)
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|it| it.keys().cloned())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            ["given", "withheld"]
+                .map(|name| {
+                    Some(names(name))
+                        .filter(|it| !it.is_empty())
+                        .map_or(String::new(), |it| format!("{name} {it}"))
+                })
+                .to_vec()
+        }
+        _ => ["reason", "message", "exercise", "value", "tokens", "used", "by"].map(field).to_vec(),
+    };
+    parts.into_iter().filter(|part| !part.is_empty() && part != "{}").collect::<Vec<_>>().join("; ")
 }
 
 /// A string's text, or any other value's JSON. Empty for null.

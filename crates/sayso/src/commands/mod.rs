@@ -13,6 +13,8 @@ pub mod log;
 pub mod prove;
 pub mod replay;
 pub mod review;
+pub mod run;
+pub mod runs;
 pub mod simple;
 pub mod verify;
 
@@ -25,11 +27,16 @@ use crate::{
 };
 
 pub async fn run(Cli { global, command }: Cli) -> Result {
-    let project = &Project::locate(global)?;
+    let beside = if let Command::Run(args) = &command { args.workload.parent() } else { None };
+    let project = &Project::locate(global, beside)?;
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Stdio(args) => gateway::stdio(project, args).await,
         Command::Serve(args) => gateway::serve(project, args).await,
+        Command::Run(args) => run::run(project, args).await,
+        Command::Runs(args) => runs::run(project, args).await,
+        // `main` takes it, before there is a runtime.
+        Command::Sandbox { .. } => Ok(()),
         Command::Check(args) => check::run(project, args).await,
         Command::Apply(args) => apply::run(project, args).await,
         Command::Allow(args) => simple::run(project, Verdict::Allow, args).await,

@@ -106,7 +106,11 @@ pub async fn run(project: &Project, act: Act, Args { id, note, yes }: Args) -> R
     let (runtime, review) = (project.runtime().await?, Review { id, act, note });
     let approver = match key(&runtime).await? {
         Some(key) if let Some(approver) = key.approver() => approver,
-        Some(key) => return Err(Failure::refused(runtime.refuse_review(&key, review).await?.to_string())),
+        Some(key) => {
+            return Err(Failure::refused(
+                runtime.refuse_review(&key.name, key.kind.as_str(), review).await?.to_string(),
+            ));
+        }
         None if ui::is_interactive() => Approver::owner(),
         // An agent that can run commands usually has no terminal.
         None => {

@@ -31,9 +31,9 @@ pub fn paint(style: Style, text: &str) -> String {
 /// The colour of a verdict or a state.
 pub fn mood(word: &str) -> Style {
     match word.trim() {
-        "allow" | "succeeded" | "approved" => GREEN,
-        "deny" | "failed" | "rejected" | "revoked" | "refused" | "halt" => RED,
-        "ask" | "unknown" | "waiting" | "expired" => YELLOW,
+        "allow" | "succeeded" | "approved" | "done" => GREEN,
+        "deny" | "failed" | "rejected" | "revoked" | "refused" | "halt" | "blocked" => RED,
+        "ask" | "unknown" | "waiting" | "expired" | "deferred" | "interrupted" => YELLOW,
         _ => CYAN,
     }
 }
@@ -51,6 +51,14 @@ pub fn write(text: &str) -> Result {
     let mut out = anstream::stdout().lock();
     out.write_all(text.as_bytes())?;
     Ok(out.flush()?)
+}
+
+/// For painted text that something else writes there.
+pub fn for_stdout(text: &str) -> String {
+    match anstream::AutoStream::choice(&io::stdout()) {
+        anstream::ColorChoice::Never => anstream::adapter::strip_str(text).to_string(),
+        _ => text.to_owned(),
+    }
 }
 
 pub fn line(text: &str) -> Result {

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Either, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{self, Body as _, Incoming};
@@ -100,8 +100,14 @@ pub(super) fn events(first: Option<Out>, outbox: mpsc::Receiver<Out>) -> Respons
             }
             Err(_) => (":\n\n".to_owned(), true),
         };
-        Some((Ok(body::Frame::data(Bytes::from(text))), goes_on.then_some((None, outbox))))
+        Some((text, goes_on.then_some((None, outbox))))
     });
+    event_stream(events)
+}
+
+/// `events` are whole ones, already framed.
+pub fn event_stream(events: impl Stream<Item = String> + Send + 'static) -> Response<Body> {
+    let events = events.map(|text| Ok(body::Frame::data(Bytes::from(text))));
     let mut response = Response::new(Either::Right(StreamBody::new(events).boxed_unsync()));
     response.headers_mut().insert(header::CONTENT_TYPE, headers::EVENT_STREAM);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

@@ -1,9 +1,12 @@
-//! Facts that come from an HTTP GET.
+//! Plain HTTP requests: a GET for a fact, and a POST to a model.
 
 use std::sync::OnceLock;
 
-use http::{HeaderName, Request, StatusCode, Uri, header};
+use bytes::Bytes;
+use http::{HeaderName, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper_util::client::legacy;
 use sayso_core::{
     json,
     ledger::{Cause, Outcome},
@@ -25,16 +28,37 @@ impl Web {
             .unwrap_or_else(|why| Outcome::without_answer(Cause::ProtocolError, why))
     }
 
-    async fn try_get(&self, url: &str, more: &[(String, String)]) -> Result<Outcome, String> {
+    /// A GET, or with JSON a POST. An error says whether the request may have left, and quotes nothing of it.
+    pub async fn send(
+        &self,
+        url: &str,
+        more: &[(String, String)],
+        json: Option<Bytes>,
+    ) -> Result<Response<Incoming>, (Cause, String)> {
+        let (client, request) = self.prepare(url, more, json).map_err(|why| (Cause::NotSent, why))?;
+        let lost = |error: legacy::Error| {
+            (if error.is_connect() { Cause::NotSent } else { Cause::Disconnected }, unreachable(&error))
+        };
+        client.request(request).await.map_err(lost)
+    }
+
+    fn prepare(
+        &self,
+        url: &str,
+        more: &[(String, String)],
+        json: Option<Bytes>,
+    ) -> Result<(&Client, Request<Full<Bytes>>), String> {
         let uri: Uri = url.parse().map_err(|error| format!("its `url` is not one: {error}"))?;
         if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) {
             return Err("its `url` holds a user name; give the credentials in `headers`".into());
         }
         let is_tls = uri.scheme_str() == Some("https");
         let client = self.0[usize::from(is_tls)].get_or_init(|| Client::new(is_tls)).as_ref()?;
-        let mut request = Request::new(Full::default());
-        *request.uri_mut() = uri;
+        let method = if json.is_some() { Method::POST } else { Method::GET };
+        let mut request = Request::new(Full::new(json.clone().unwrap_or_default()));
+        (*request.uri_mut(), *request.method_mut()) = (uri, method);
         let all = request.headers_mut();
+        all.extend(json.map(|_| (header::CONTENT_TYPE, headers::JSON)));
         all.insert(header::ACCEPT, headers::JSON);
         all.insert(header::USER_AGENT, header::HeaderValue::from_static("sayso"));
         // So that nothing on the way answers from a cache.
@@ -45,7 +69,11 @@ impl Web {
                 parsed.ok_or_else(|| format!("the header `{name}` has a character that no header can"))?;
             all.insert(name, value);
         }
-        let (head, body) = client.request(request).await.map_err(|error| unreachable(&error))?.into_parts();
+        Ok((client, request))
+    }
+
+    async fn try_get(&self, url: &str, more: &[(String, String)]) -> Result<Outcome, String> {
+        let (head, body) = self.send(url, more, None).await.map_err(|(_, why)| why)?.into_parts();
         match head.status {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND | StatusCode::GONE => {

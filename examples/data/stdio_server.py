@@ -1,0 +1,1 @@
+../travel/stdio_server.py

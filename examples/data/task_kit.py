@@ -1,0 +1,1 @@
+../travel/task_kit.py
