@@ -1,5 +1,6 @@
 import pytest
 from project import BINARY, Project
+from provider import Provider
 
 
 @pytest.fixture
@@ -13,3 +14,10 @@ def project(tmp_path):
 @pytest.fixture(params=["stdio", "http"])
 def door(request):
     return request.param
+
+
+@pytest.fixture
+def provider():
+    provider = Provider()
+    yield provider
+    provider.close()

@@ -376,11 +376,12 @@ def test_schemathesis_finds_no_server_error_and_no_response_outside_the_schema(p
     document = expect(host.http.get(f"{shop.served.url}/openapi.json"), 200)
     # Steers the inputs to real actions and tools, and away from long waits. The responses stay as served.
     steering = {
-        "id": {"enum": ids},
         "name": {"enum": ["crm.close", "crm.new", "shop.pay"]},
         "wait": {"enum": [0]},
     }
-    for methods in document["paths"].values():
+    grant = expect(host.http.post("grants", json={}), 201)["id"]
+    for path, methods in document["paths"].items():
+        steering["id"] = {"enum": [grant] if "/grants/" in path else ids}
         for operation in methods.values():
             for parameter in operation.get("parameters", []):
                 parameter["schema"] = steering.get(parameter["name"], parameter["schema"])
@@ -405,7 +406,7 @@ def test_schemathesis_finds_no_server_error_and_no_response_outside_the_schema(p
     shown, _ = process.communicate()
 
     assert process.returncode == 0, shown
-    assert "Tested: 10" in shown, shown
+    assert "Tested: 17" in shown, shown
     assert len(project.json("log")) > before + 1
     project.run("verify")
 

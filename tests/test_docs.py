@@ -29,7 +29,7 @@ def pattern(expected):
 def test_the_examples_do_what_the_page_shows(project, page):
     script, steps = ["exec 2>&1", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT"], []
     if page.is_relative_to(ROOT / "examples"):
-        shutil.copytree(ROOT / "examples", project.root / "examples")
+        shutil.copytree(ROOT / "examples", project.root / "examples", ignore=shutil.ignore_patterns("state"))
         script.append(f"cd {page.parent.relative_to(ROOT)}")
     for language, title, body in BLOCK.findall(page.read_text()):
         if title:

@@ -75,6 +75,11 @@ impl Ambient for System {
 
     fn has_ended(&self, process: &Process) -> bool {
         let pid = Pid::from_raw(process.pid as i32).filter(|_| !PLACE.is_empty() && process.place == *PLACE);
-        pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+        // One that its parent has yet to wait for is still listed.
+        let is_zombie = |pid: Pid| {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+            stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z'))
+        };
+        pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH) || is_zombie(pid))
     }
 }
