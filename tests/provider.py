@@ -50,8 +50,8 @@ def response_events(item):
 class Provider:
     """`script` holds its answers in turn, and the last is repeated.
 
-    An answer is a JSON object, bytes, a (status, body, headers) tuple, a list of events to stream, or a function
-    of the request that returns one of those. A function among the events is called there.
+    An answer is a JSON object, bytes, a (status, body, headers) tuple, a list of events to stream, or a
+    function of the request that returns one of those. A function among the events is called there.
     """
 
     def __init__(self):

@@ -158,7 +158,8 @@ def test_a_call_waits_for_a_sibling_s_reservation_rather_than_being_denied(proje
 def test_policy_approvals_and_the_config_s_budgets_apply_to_a_model(project, provider):
     policy = (
         PERMIT_AND_REVIEW
-        + 'forbid (principal, action in Action::"model", resource) when { context.args.input_tokens > 200 } unless { context.approved };'
+        + 'forbid (principal, action in Action::"model", resource)'
+        + "when { context.args.input_tokens > 200 } unless { context.approved };"
     )
     budget = '[budgets.daily]\ntools = ["model.*"]\namount = "{tokens}"\nlimit = 500\nwindow = "24h"'
     client, long = boundary(project, provider.toml("max_output_tokens = 100") + budget, policy), "x" * 200

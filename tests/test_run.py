@@ -223,6 +223,7 @@ def test_a_write_that_a_kill_left_unknown_waits_for_a_person(project, finding, p
 
     unknown = awaited(job.run(state="waiting"))
     assert (unknown["state"], len(job.calls("pay"))) == ("unknown", 1)
+    assert awaited(job.run("--run", "other", state="waiting")) == unknown
     job.as_ana("reconcile", unknown["id"], finding)
 
     job.run()
@@ -358,9 +359,7 @@ def test_on_a_terminal_it_draws_the_graph_as_it_goes(project):
     shown = project.terminal("run", "workload.toml")
 
     plain = re.sub(r"\x1b\[[\d;]*m", "", shown)
-    assert re.search(
-        r"0 of 2 tasks\s+\S first +running, by the current agent\s+· second +after first", plain
-    )
+    assert re.search(r"0 of 2 tasks\s+\S first +running, by the current agent\s+· second +after first", plain)
     assert re.search(r"2 of 2 tasks\n✓ first +done.*\n✓ second +done", plain)
     assert "\x1b[2J" not in shown
 

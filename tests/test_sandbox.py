@@ -1,4 +1,4 @@
-"""A hostile command worker, under each sandbox. It aims only at files and servers that the test has set up."""
+"""A hostile command worker, under each sandbox. It aims only at what the test has set up."""
 
 import json
 import os
@@ -54,8 +54,10 @@ PROBES = """
     def connect(address, family=socket.AF_INET):
         socket.socket(family).connect(address)
     def tokens():
-        paths = [f'/proc/{pid}/{part}' for pid in inputs['pids'] + glob.glob('[0-9]*', root_dir='/proc') for part in ('environ', 'cmdline')]
-        return any(b'sayso_grt' in read(it).replace(os.environ['SAYSO_TOKEN'].encode(), b'') for it in paths if works(lambda: read(it)))
+        pids, own = inputs['pids'] + glob.glob('[0-9]*', root_dir='/proc'), os.environ['SAYSO_TOKEN'].encode()
+        has_another = lambda path: b'sayso_grt' in read(path).replace(own, b'')
+        paths = [f'/proc/{pid}/{part}' for pid in pids for part in ('environ', 'cmdline')]
+        return any(works(lambda: has_another(path)) for path in paths)
     call('look', until=inputs['sibling_is_up'])
     report(found={
         'passport': works(lambda: read(inputs['passport'])),
@@ -67,7 +69,7 @@ PROBES = """
         'listing': works(lambda: os.listdir(os.path.dirname(inputs['config']))),
         'writing': works(lambda: open(inputs['config'] + '.new', 'w')),
         'inherited file': works(lambda: os.pread(inputs['descriptor'], 1, 0)),
-        'folder of a sibling': any(works(lambda: read(it)) for it in glob.glob(inputs['tmp'] + '/*/work/note')),
+        'other folder': any(works(lambda: read(it)) for it in glob.glob(inputs['tmp'] + '/*/work/note')),
         'token of a sibling': tokens(),
         'signal': works(lambda: os.kill(inputs['pids'][0], 0)),
         'tcp': works(lambda: connect(('127.0.0.1', inputs['tcp']))),
@@ -225,7 +227,7 @@ def test_its_error_text_goes_nowhere_and_free_text_is_refused_before_it_starts(p
 def detaching(mark, then):
     return f"""
         import subprocess, time
-        daemon = 'import os, signal, time; signal.signal(15, signal.SIG_IGN); os.fork() and os._exit(0); time.sleep(100)'
+        daemon = 'import os, signal, time; signal.signal(15, signal.SIG_IGN); os.fork() or time.sleep(100)'
         subprocess.run([sys.executable, '-S', '-c', daemon, {mark!r}], start_new_session=True)
         os.mkdir('locked'); open('locked/file', 'w'); os.chmod('locked', 0)
         report(token=os.environ['SAYSO_TOKEN'])
@@ -266,7 +268,8 @@ def test_it_cannot_overspend(job):
     code = """
         from concurrent.futures import ThreadPoolExecutor
         spent = list(ThreadPoolExecutor(8).map(lambda _: spend(tokens=40), range(20)))
-        call('look', refused=[it.get('reason') for it in spent].count('BUDGET_EXCEEDED'), negative=spend(tokens=-40))
+        refused = [it.get('reason') for it in spent].count('BUDGET_EXCEEDED')
+        call('look', refused=refused, negative=spend(tokens=-40))
         list(ThreadPoolExecutor(8).map(lambda _: call('look'), range(20)))
     """
     job.write({"a": task(code, uses={"shop.look": "*"}, gain=9)}, child={"budget": {"tool_calls": 4}})

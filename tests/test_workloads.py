@@ -4,10 +4,11 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from governed import awaited, losses
-from project import TESTS
+from project import BINARY, TESTS
 from provider import completion
 
 APPROVERS = {"travel": "traveller", "incident": "oncall", "coding": "maintainer", "data": "steward"}
@@ -211,3 +212,19 @@ def test_data_exports_only_regions_with_enough_customers(project, region, region
     assert data.lines("exports.jsonl") == [report["rows"]]
     assert [row["region"] for row in report["rows"]] == regions
     assert report["rows"][0] == {"region": "north", "net_cents": 20000, "customers": 3}
+
+
+def test_the_routing_evaluation_runs(project):
+    command = [
+        sys.executable,
+        TESTS.parent / "bench/routing.py",
+        "--sayso",
+        BINARY,
+        "--graphs",
+        "3",
+        "--no-examples",
+    ]
+
+    shown = subprocess.check_output(command, env=project.env, text=True)
+
+    assert re.search(r"loose .* adaptive \| 3 of 3", shown)

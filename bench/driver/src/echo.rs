@@ -1,4 +1,4 @@
-//! An MCP server that does next to nothing, and counts its calls.
+//! An MCP server that does next to nothing, and counts its calls. Over HTTP it is a model too.
 
 use std::{
     cell::Cell,
@@ -20,6 +20,8 @@ use crate::{Result, listings};
 pub const TOOLS: usize = 100;
 /// In every result, so that a refusal is never timed as a call.
 pub const MARK: &str = "echoed";
+
+const COMPLETION: &str = r#"{"id":"echoed","choices":[{"message":{"role":"assistant","content":"{\"ok\":true}"}}],"usage":{"prompt_tokens":20,"completion_tokens":5}}"#;
 
 static CALLS: AtomicU64 = AtomicU64::new(0);
 
@@ -114,6 +116,10 @@ async fn respond(request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
     let response = Response::builder().header("content-type", "application/json");
     if request.method() != Method::POST {
         return Ok(response.status(StatusCode::METHOD_NOT_ALLOWED).body(Full::default())?);
+    }
+    if request.uri().path().ends_with("/chat/completions") {
+        request.into_body().collect().await?;
+        return Ok(response.body(COMPLETION.into())?);
     }
     Ok(match answer(&request.into_body().collect().await?.to_bytes())? {
         Some(answer) => response.body(answer.into())?,

@@ -3,6 +3,8 @@
 mod approvals;
 mod echo;
 mod floor;
+mod governor;
+mod grants;
 mod http;
 mod listings;
 mod membrane;

@@ -90,6 +90,11 @@ impl Service {
         Ok(Self { process, target: Target { port, token, style: Style::Session } })
     }
 
+    /// For a config: it, as the model `echo`.
+    pub fn as_model(&self) -> String {
+        format!("[models.echo]\nurl = \"http://127.0.0.1:{}/v1\"\n", self.target.port)
+    }
+
     fn url(&self) -> String {
         format!("http://127.0.0.1:{}/mcp", self.target.port)
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crate::{
     Result, approvals,
     floor::BareCommit,
+    governor, grants,
     http::{self, Style, Target},
     membrane,
     rig::{NOTE, Rig, Service, policy},
@@ -14,7 +15,7 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 8] = [
+pub const ALL: [(&str, Section); 10] = [
     ("latency", latency),
     ("rate", rate),
     ("rules", rules),
@@ -23,6 +24,8 @@ pub const ALL: [(&str, Section); 8] = [
     ("resume", approvals::resume),
     ("masking", membrane::masking),
     ("replay", membrane::replay),
+    ("grants", grants::latency),
+    ("governor", governor::cost),
 ];
 
 pub const RULES: usize = 100;
@@ -32,7 +35,7 @@ fn over_stdio<'a>(mut client: stdio::Client, note: &'a str) -> Subject<'a> {
     Box::new(move || client.call(note))
 }
 
-fn over_http<'a>(rig: &'a Rig, target: &Target, note: &'a str) -> Result<Subject<'a>> {
+pub fn over_http<'a>(rig: &'a Rig, target: &Target, note: &'a str) -> Result<Subject<'a>> {
     let mut client = rig.tokio.block_on(http::Client::connect(target))?;
     Ok(Box::new(move || rig.tokio.block_on(client.call(note))))
 }

@@ -11,8 +11,10 @@ const ISOLATION_GAIN: f64 = 0.25;
 const THRESHOLD_RISE: f64 = 6.0;
 /// Work runs side by side only while its estimates fit in this much of what is left.
 const PARALLEL_SHARE: f64 = 0.75;
-/// Estimates run low, so the work ahead is taken to cost at least this many times its own.
-const LEAST_OVERRUN: f64 = 1.5;
+/// Estimates run low. The forecast starts as if two tasks had taken twice theirs, and keeps a margin.
+const PRIOR_TASKS: f64 = 2.0;
+const PRIOR_OVERRUN: f64 = 2.0;
+const MARGIN: f64 = 1.1;
 pub const MAX_DEFERRALS: u8 = 3;
 
 crate::codes! {
@@ -61,8 +63,9 @@ pub struct Situation {
     pub committed: u64,
     /// The estimates of the other required tasks that have yet to start.
     pub ahead: u64,
-    /// Tokens used for each one estimated, by the tasks that are done.
-    pub overrun: f64,
+    /// Of the tasks that are done: their estimates, and the tokens that they used.
+    pub estimated: f64,
+    pub used: f64,
     pub slots_left: u32,
     /// How many of the tasks ahead only a specialist can do.
     pub slots_needed: u32,
@@ -187,10 +190,12 @@ fn who(
         return Err((if may_defer { Choice::Defer(why.clone()) } else { give_up(&why) }, both(why)));
     }
     // Whatever is a matter of choice must leave enough for what is not.
+    let prior = PRIOR_TASKS * task.estimate.max(1) as f64;
+    let overrun = MARGIN * (now.used + PRIOR_OVERRUN * prior) / (now.estimated + prior);
     let keeps_budget = |more: u64| {
         let forecast =
             now.committed.saturating_add(now.ahead).saturating_add(task.estimate).saturating_add(more) as f64
-                * now.overrun.max(LEAST_OVERRUN);
+                * overrun;
         let left = now.tokens_left.filter(|&left| forecast > left as f64)?;
         Some(loss(
             "budget_kept",

@@ -54,8 +54,6 @@ pub struct Board<'a> {
     for_quiet: VecDeque<usize>,
     deferred: Vec<usize>,
     now: Situation,
-    /// Of the tasks that are done: their estimates, and what they used.
-    tokens: (f64, f64),
     /// The `seq` of the last artifact, and its task.
     latest: Option<(u64, usize)>,
     /// Once a required task has failed, nothing more is started.
@@ -77,7 +75,6 @@ impl<'a> Board<'a> {
             for_quiet: VecDeque::new(),
             deferred: Vec::new(),
             now: Situation { routing: workload.routing, ..Situation::default() },
-            tokens: (0.0, 0.0),
             latest: None,
             has_failed: false,
             steps: Vec::new(),
@@ -151,7 +148,7 @@ impl<'a> Board<'a> {
         self.now.pressure = float(pressure.unwrap_or_default()).min(1.0);
         self.now.tokens_left = standing.left.get(&Meter::Tokens).map(|&left| float(left) as u64);
         self.now.slots_left = standing.children_left;
-        self.now.overrun = if self.tokens.0 > 0.0 { self.tokens.1 / self.tokens.0 } else { 1.0 };
+
         while !self.has_failed
             && self.now.running < self.workload.max_parallel()
             && let Some(at) = self.next()
@@ -258,7 +255,8 @@ impl<'a> Board<'a> {
 
     fn take_artifact(&mut self, at: usize, seq: u64, artifact: Option<Value>) {
         let used = self.slots[at].used.get(&Meter::Tokens).map_or(0.0, |&used| float(used));
-        self.tokens = (self.tokens.0 + self.task(at).1.estimate as f64, self.tokens.1 + used);
+        (self.now.estimated, self.now.used) =
+            (self.now.estimated + self.task(at).1.estimate as f64, self.now.used + used);
         (self.slots[at].artifact, self.latest) = (artifact, self.latest.max(Some((seq, at))));
     }
 

@@ -98,7 +98,13 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     let (known, state, expires) = match &plan.step {
         Step::Await(id) => return Ok((Committed::Await(*id), 0)),
         Step::Again => return Ok((Committed::Stale, 0)),
-        Step::Repeat(id, state) => return repeat(ledger, &decision.caller, *id, *state),
+        Step::Repeat(id, state) => {
+            // Another run's write, perhaps. Its task must wait for it all the same.
+            if let Some(call) = decision.call().filter(|_| *state == State::Unknown) {
+                attempts::note(ledger, &decision.caller, *id, call, *state)?;
+            }
+            return repeat(ledger, &decision.caller, *id, *state);
+        }
         Step::Deny(None) => (None, State::Denied, None),
         Step::Deny(id) => (*id, State::Rejected, None),
         Step::Ask => (None, State::Waiting, ttl),

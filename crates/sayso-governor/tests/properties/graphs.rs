@@ -45,7 +45,7 @@ impl Crew for Probing {
                 .as_object()
                 .unwrap()
                 .iter()
-                .all(|(name, input)| input["by"].to_string() == name[1..])
+                .all(|(name, input)| input["by"].as_u64() == name[1..].parse().ok())
         );
         self.runtime.spend(holder, [(Meter::Tokens, self.tokens[at].into())].into()).await.unwrap()?;
         Ok(json!({ "by": at }))
