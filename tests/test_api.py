@@ -44,7 +44,7 @@ def test_every_route_needs_a_live_token_and_no_foreign_origin(project, shop):
     del anonymous.http.headers["Authorization"]
     paths = expect(anonymous.http.get(f"{shop.served.url}/openapi.json"), 200)["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(routes) == 10
+    assert len(routes) == 17
 
     for method, path in routes:
         url, body = shop.served.url + path.format(id=id, name="shop.pay"), {"tool": "shop.look"}

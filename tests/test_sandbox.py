@@ -349,3 +349,22 @@ def test_with_no_sandbox_that_works_it_refuses_and_names_the_way_out(project):
         assert cause in said
         assert 'sandbox = "off"' in said
     assert job.calls("report") == []
+
+
+def test_what_is_hidden_stays_so_within_an_installation_that_is_shown(job):
+    prefix = job.project.home / "prefix"
+    for folder in ("bin", "lib/kit", "lib/state"):
+        (prefix / folder).mkdir(parents=True)
+    (prefix / "lib/kit/part").write_text("shown")
+    (prefix / "lib/shortcut").symlink_to("state")
+    script = (
+        f'#!/bin/sh\nprintf \'{{"text": "%s"}}\' "$(cat {prefix}/lib/kit/part {prefix}/lib/*/store.db.key)"\n'
+    )
+    (prefix / "bin/tool").write_text(script)
+    (prefix / "bin/tool").chmod(0o755)
+    job.write({"a": task(returns="text")}, worker={"command": [str(prefix / "bin/tool")]})
+
+    report = job.run("--store", prefix / "lib/state")
+
+    assert (prefix / "lib/state/store.db.key").exists()
+    assert report["artifact"] == {"text": "shown"}

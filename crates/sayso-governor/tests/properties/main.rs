@@ -1,6 +1,7 @@
 //! Random delegation trees and task graphs, on the real runtime and store. A failure names its seed.
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
+mod forgetting;
 mod graphs;
 mod trees;
 
@@ -18,6 +19,10 @@ const RESOURCE_PATTERNS: [&str; 10] =
     ["*", "*", "a/*", "a/y/*", "b/*", "a", "a/x", "a/../b/x", "a/../*", "banned"];
 
 async fn runtime(folder: &tempfile::TempDir) -> Runtime {
+    applied(Runtime::open(&folder.path().join("store.db")).await.unwrap(), folder).await
+}
+
+async fn applied(runtime: Runtime, folder: &tempfile::TempDir) -> Runtime {
     let config = "policy = 'p'\n[servers.s]\ncommand = 'unused'\n[tools.'s.*']\nresource = '{on}'\ncost = '{cost}'\nrepeatable = true";
     let policy = r#"permit (principal, action, resource); forbid (principal, action, resource == Resource::"banned");"#;
     let schema = json!({ "type": "object", "properties": { "on": { "type": "string" }, "cost": { "type": "integer" } } });
@@ -28,7 +33,6 @@ async fn runtime(folder: &tempfile::TempDir) -> Runtime {
         policy: vec![SourceFile::new("p", policy)],
         servers: [("s".to_owned(), ServerDefinition { tools: tools.into(), ..Default::default() })].into(),
     };
-    let runtime = Runtime::open(&folder.path().join("store.db")).await.unwrap();
     runtime.apply(0, bundle, "the test").await.unwrap();
     runtime
 }
