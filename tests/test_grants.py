@@ -240,7 +240,8 @@ def test_context_goes_down_by_name_and_one_artifact_comes_up(project):
     root = own.delegate(**ALL, depth=2, inputs={"brief": "go", "private": 1})
     root.delegate(403, "INPUT_MISSING", needs=["check"])
     checker = root.delegate(name="check", needs=["brief"], returns=FLAG, visible_to=["writer"])
-    sibling = root.delegate()
+    sibling, twin = root.delegate(), root.delegate(name="check", returns=FLAG)
+    root.delegate(403, "ARTIFACT_NAME_TAKEN", name="brief", returns=FLAG)
 
     assert expect(checker.http.get("context"), 200)["inputs"] == {"brief": "go"}
     expect(root.http.get(f"grants/{checker.id}/artifact"), 404, reason="ARTIFACT_NOT_PUBLISHED")
@@ -249,6 +250,14 @@ def test_context_goes_down_by_name_and_one_artifact_comes_up(project):
     expect(checker.publish({"ok": "yes"}), 403, reason="ARTIFACT_SCHEMA_VIOLATION")
     expect(checker.publish({"ok": True}), 201)
     expect(checker.publish({"ok": False}), 403, reason="PARENT_GRANT_REVOKED")
+    expect(twin.publish({"ok": False}), 403, reason="ARTIFACT_NAME_TAKEN")
+    expect(twin.http.post("grants/self/revoke"), 200)
+    assert [it["kind"] for it in project.json("log", "--grant", twin.id)] == [
+        "grant",
+        "context",
+        "artifact",
+        "grant",
+    ]
 
     expect(root.http.get(f"grants/{checker.id}/artifact"), 200, value={"ok": True}, type="check")
     expect(sibling.http.get(f"grants/{checker.id}/artifact"), 403, reason="ARTIFACT_NOT_RECIPIENT")
@@ -258,6 +267,7 @@ def test_context_goes_down_by_name_and_one_artifact_comes_up(project):
     }
     assert [it["state"] for it in project.log("artifact")] == ["given"] * 2 + ["refused"] * 3 + [
         "published",
+        "refused",
         "refused",
     ]
 
@@ -292,6 +302,9 @@ def test_an_artifact_is_written_afresh_so_that_its_spelling_carries_nothing(proj
         ({"exercise": {"shop.read": [str(n) for n in range(257)]}}, "256 resources"),
         ({"budget": {"money": -1}}, "not negative"),
         ({"budget": {"token": 1}}, "unknown field `token`"),
+        ({"ttl": 60}, "`ttl` has the wrong type"),
+        ({"budget": {"tokens": -1}}, "`budget.tokens`"),
+        ({"exercise": {"shop.raed": "*"}}, "no applied tool matches `shop.raed`"),
         ({"depth": 257}, "at most 256"),
         ({"name": "a\nb"}, "cannot be a name"),
         (
@@ -302,6 +315,23 @@ def test_an_artifact_is_written_afresh_so_that_its_spelling_carries_nothing(proj
 )
 def test_bad_terms_are_named(project, terms, said):
     assert said in program(project)[1].delegate(400, **terms)["error"]
+
+
+def test_a_child_cannot_crowd_out_a_sibling_s_session(project):
+    _, own = program(project)
+    quiet, noisy = own.delegate(**ALL), own.delegate(**ALL)
+    client = HttpClient(f"{own.served.url}/mcp", quiet.token, "2025-11-25", None).greet()
+    params = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "n", "version": "1"},
+    }
+
+    for id in range(1001):
+        greeting = {"jsonrpc": "2.0", "id": id, "method": "initialize", "params": params}
+        assert "mcp-session-id" in noisy.http.post(f"{own.served.url}/mcp", json=greeting).headers
+
+    assert text_of(client.call("read", {"id": "menu"})) == "plain"
 
 
 def test_another_caller_s_key_reaches_no_grant_and_no_token_is_stored(project):

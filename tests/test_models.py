@@ -233,6 +233,7 @@ def said(message):
         ((307, b"", {"location": "/elsewhere"}), 502, "provider_refused", None),
         ((504, b"", {}), 504, "provider_error", "900"),
         (b'{"choices": [', 502, "protocol_error", "900"),
+        ({"choices": []} | said(KEY), 200, "theirs", "900"),
         (completion("no usage", usage=None), 200, None, "900"),
         (completion("too much", usage={"prompt_tokens": 900, "completion_tokens": 50}), 200, None, "950"),
     ],

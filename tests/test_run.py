@@ -275,6 +275,129 @@ def test_a_signal_interrupts_a_run_and_a_second_process_is_refused_meanwhile(pro
     assert job.states("a") == ["ready", "running", "pending", "ready", "running", "done"]
 
 
+CHILD = """
+    token = api('POST', '/v1/grants', {'exercise': {'shop.*': '*'}})['token']
+    for order in ('a', 'dear'):
+        api('POST', '/v1/actions', {'tool': 'shop.pay', 'args': {'order': order}}, token)
+"""
+
+
+def test_the_calls_of_a_worker_s_children_are_its_task_s(project):
+    job = Governed(project).write({"a": task(CHILD, uses={"shop.*": "*"}, children=1)}, {"depth": 2})
+
+    job.as_ana("approve", awaited(job.run(state="waiting"))["id"])
+    job.run()
+
+    assert job.calls("pay") == [{"order": "a"}, {"order": "dear"}]
+
+
+def test_a_task_s_budget_holds_for_all_its_attempts(project):
+    job = Governed(project, pay='cost = "{amount}"')
+    code = """
+        call('pay', order=f"a{len(context['earlier_calls'])}", amount=90)
+        call('pay', order='dear', amount=0)
+    """
+    job.write({"a": task(code, budget={"money": 100})})
+    job.as_ana("reject", awaited(job.run(state="waiting"))["id"])
+
+    assert job.run()["used"]["money"] == "90"
+
+    assert [it["reason"] for it in project.log()][-2:] == ["BUDGET_EXCEEDED", "rejected"]
+    assert len(job.calls("pay")) == 1
+
+
+@pytest.mark.parametrize("reason", ["expired", "left_running"])
+def test_a_worker_cannot_have_itself_started_over(project, reason):
+    job = Governed(project, pay='approval.ttl = "300ms"')
+    leaves = f"""
+        import threading
+        threading.Thread(target=lambda: call('pay', order='a', until={str(job.gate)!r}), daemon=True).start()
+        call('look', until={str(job.gate) + "2"!r})
+    """
+    job.write({"a": task("call('pay', order='dear')" if reason == "expired" else leaves)})
+
+    process = job.start("--wait")
+    if reason == "left_running":
+        eventually(lambda: job.calls("pay"))
+        (project.home / "gate2").touch()
+        eventually(lambda: "waiting" in job.states("a"))
+        job.gate.touch()
+
+    assert failure(last_line(process)) == reason
+    assert job.states("a").count("running") == 1
+
+
+def test_a_budget_and_rights_can_be_mended_within_a_run(project):
+    tasks = {"pay": task("call('pay', order='a')"), "big": task("spend(tokens=900)", after=["pay"])}
+    job = Governed(project).write(
+        tasks | {"big": tasks["big"] | {"estimate": 900}}, {"budget": {"tokens": 500}}
+    )
+    assert failure(job.run(state="failed")) == "BUDGET_EXCEEDED"
+
+    tasks["big"] |= {"uses": {"shop.read": "passport"}, "estimate": 900}
+    job.write(tasks, {"budget": {"tokens": 1000}, "exercise": {}})
+
+    assert job.run()["used"] == {"tokens": "900", "tool_calls": "1"}
+    assert (len(job.calls("pay")), [it["state"] for it in project.log("grant")].count("amended")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        (
+            "call('read', id='x'); 1 / 0",
+            r"status 1\. Its last call, act_\w+, was denied \(RESOURCE_NOT_GRANTED\)$",
+        ),
+        ("spend(tokens=9999); 1 / 0", "its usage was refused: BUDGET_EXCEEDED$"),
+        ("call('read', id='x'); call('read', id='menu'); 1 / 0", "status 1$"),
+        ("print('starting')", "its logs on stderr; it printed something else, or more$"),
+        ("result = ''", "it printed nothing$"),
+    ],
+)
+def test_a_failure_names_its_likely_cause(project, code, said):
+    job = Governed(project).write({"a": task(code, uses={"shop.read": "menu"}, **SPECIAL)})
+
+    assert re.search(said, job.run(state="failed")["failed"][0]["message"])
+
+
+def test_a_run_is_chosen_by_its_exact_name_or_as_its_workload_s_latest(project):
+    job = Governed(project).write({"a": task("call('pay', order='dear')")})
+    job.run(state="waiting")
+    job.write({"b": task()}, name="job-2").run()
+    job.write({"a": task("call('pay', order='dear')")})
+    assert job.run(state="waiting")["run"] == "job"
+
+    assert (
+        "Then: sayso run workload.toml --run job-3\n"
+        in project.run("run", "workload.toml", "--new", status=1).stdout
+    )
+
+    assert [job.run(*args, state="waiting")["run"] for args in ([], ["--run", "job"])] == ["job-3", "job"]
+
+
+def test_a_halt_blocks_an_optional_task_too_until_it_is_lifted(project):
+    job = Governed(project)
+    job.write({"a": task(f"call('look', until={str(job.gate)!r})", optional=True)})
+    process = job.start()
+    eventually(lambda: job.calls("look"))
+    project.run("halt")
+    job.gate.touch()
+
+    assert (last_line(process)["state"], job.states("a")[-1]) == ("failed", "blocked")
+    project.run("resume")
+    assert job.run()["done"] == 1
+
+
+def test_check_validates_a_workload_and_runs_nothing(project):
+    job = Governed(project).write({"a": task("report()", uses={"shop.look": "*"})})
+    project.run("check", "workload.toml")
+
+    job.write({"a": task(uses={"shop.look": "*"})}, {"exercise": {}, "delegate": {}})
+
+    assert "nobody may do `a`" in project.run("check", "workload.toml", status=1).stderr
+    assert project.json("runs") == []
+
+
 def test_a_changed_graph_needs_a_new_run(project):
     job = Governed(project).write({"a": task("1 / 0")})
     job.run(state="failed")
@@ -293,7 +416,7 @@ def test_ending_a_run_withdraws_its_request_and_frees_it_for_erasure(project):
     tasks = {"plan": task("result = {'text': 'private-plan'}", returns="text")}
     job = Governed(project).write(tasks | {"pay": task("call('pay', order='dear')", after=["plan"])})
     waiting = awaited(job.run(state="waiting"))
-    project.run("erase", "--run", "job")
+    assert "`sayso runs end`" in project.run("erase", "--run", "job").stdout
     assert job.run(state="waiting")["artifact"] == {"text": "private-plan"}
 
     assert project.json("runs", "end", "job") == [
@@ -311,7 +434,7 @@ def test_a_halt_stops_a_run_from_starting_anything(project):
     job = Governed(project).write({"a": task("call('look')")})
     project.run("halt", "--run", "job")
 
-    assert "halted" in project.run("run", "workload.toml", status=1).stderr
+    assert "`sayso resume`" in project.run("run", "workload.toml", status=1).stderr
     project.run("resume", "--all")
     job.run()
     assert job.calls("look") == [{}]

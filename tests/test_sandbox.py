@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -235,7 +236,7 @@ def detaching(mark, then):
     """
 
 
-@pytest.mark.parametrize("ending", ["returns", "times out", "run is ended", "sayso is killed"])
+@pytest.mark.parametrize("ending", ["returns", "times out", "run is ended", "sayso is killed", "pkill"])
 def test_nothing_of_it_outlives_its_task_or_its_parent(job, ending):
     project, mark = job.project, f"left-behind-{job.project.home}"
     code = detaching(
@@ -247,7 +248,13 @@ def test_nothing_of_it_outlives_its_task_or_its_parent(job, ending):
     assert running(mark)
     job.gate.touch()
 
-    if ending == "sayso is killed":
+    if ending == "pkill":
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        (supervisor,) = [it for it in children if b"\0sandbox" in Path(f"/proc/{it}/cmdline").read_bytes()]
+        os.kill(int(supervisor), signal.SIGTERM)
+        process.terminate()
+        assert process.wait() == 1
+    elif ending == "sayso is killed":
         process.kill()
         eventually(lambda: not running(mark) and not any((project.home / "tmp").iterdir()))
         job.write({"a": task()}).run()
@@ -286,6 +293,7 @@ def test_it_cannot_overspend(job):
     [
         ("[os.fork() for _ in 'ab']; held = b'x' * (40 << 20)", {"memory_mib": 100}, "over 100 MiB"),
         ("[os.fork() or time.sleep(100) for _ in range(600)]", {"memory_mib": 8000}, "over 512 processes"),
+        ("held = b'x' * (300 << 20)", {"memory_mib": 100}, "over 100 MiB"),
         ("pass", {"time": "500ms"}, "`time` is used up"),
     ],
 )
@@ -298,19 +306,37 @@ def test_memory_processes_and_time_are_limited(job, code, budget, said):
     assert said in failed["message"]
 
 
+def test_it_can_hold_no_memory_that_is_not_counted(job):
+    code = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        report(made=[libc.memfd_create(b'x', 0), libc.shmget(0, 4096, 0o1600), libc.msgget(0, 0o1600)])
+    """
+    job.write({"a": task(code)}).run()
+
+    assert job.findings("a")["made"] == [-1] * 3
+
+
 def test_it_has_its_own_folder_what_is_named_and_none_of_sayso_s_environment(job):
     (job.project.root / "shared").mkdir()
     (job.project.root / "shared/note").write_text("for all")
     code = f"""
         import tempfile
-        tempfile.TemporaryFile().write(b'x'); open('mine', 'w').write('x')
+        tempfile.TemporaryFile().write(b'x'); open('mine', 'w').write(open('shared/note').read())
         report(env=dict(os.environ), note=open({str(job.project.root / "shared/note")!r}).read())
         try:
             open({str(job.project.root / "shared/note")!r}, 'w')
         except OSError:
             report(is_read_only=True)
     """
-    job.write({"a": task(code)}, worker={"read": ["shared"], "env": {"GIVEN": "${PASSED} ${SAYSO_TOKEN}"}})
+    job.write(
+        {"a": task(code)},
+        worker={
+            "files": ["worker.py", "shared/note"],
+            "read": ["shared"],
+            "env": {"GIVEN": "${PASSED} ${SAYSO_TOKEN}"},
+        },
+    )
 
     job.run(env=job.project.env | {"PASSED": "on", "SECRET": "s3cret", "SAYSO_TOKEN": "an approver's"})
 

@@ -5,8 +5,8 @@ import re
 import tomllib
 
 import pytest
-from governed import CANARY, EVERYTHING, Governed, awaited, failure, task
-from project import NODE, TESTS
+from governed import ASK_TO_PAY, CANARY, EVERYTHING, Governed, awaited, failure, task
+from project import NODE, TESTS, eventually
 from provider import completion, response_events
 
 RIGHTS = EVERYTHING | {"model.small": "*"}
@@ -50,6 +50,11 @@ def test_a_model_calls_its_own_tools_and_what_it_saw_stays_with_it(project, prov
         ([(429, b"", {"retry-after": "3600"})], "provider_failed", 1),
         ([(400, {"error": {"message": "quoting the prompt"}}, {})], "provider_failed", 1),
         ([(401, b"", {})], "provider_failed", 1),
+        (
+            [{"choices": [], "error": {"type": "sayso", "message": "quoting the prompt"}}],
+            "provider_failed",
+            4,
+        ),
         (
             [
                 completion("Sure!"),
@@ -98,6 +103,36 @@ def test_a_retry_of_reasoning_repeats_no_write_and_a_model_is_told_what_to_claim
     assert job.calls("pay") == [{"order": "a"}, {"order": "dear"}]
     told = json.loads(provider.requests[3]["messages"][1]["content"])["earlier_calls"]
     assert told[1] == {"tool": "shop.pay", "args": {"order": "dear"}, "state": "approved"}
+
+
+def test_a_model_s_own_call_waits_for_its_approval_at_any_turn(project, provider):
+    provider.script = [completion(None, ("shop__look", {})), DONE]
+    policy = (
+        ASK_TO_PAY + 'forbid (principal, action in Action::"model", resource) unless { context.approved };'
+    )
+    job = Governed(project, config=provider.toml(), policy=policy)
+    process = job.write({"a": task()}, GRANT, workers={"own": {"model": "small"}}).start()
+
+    for turn in range(2):
+        (waiting,) = eventually(lambda: [it for it in project.json("approvals") if it["state"] == "waiting"])
+        assert len(provider.requests) == turn
+        job.as_ana("approve", waiting["id"])
+
+    assert (process.wait(), len(provider.requests)) == (0, 2)
+
+
+def test_a_provider_s_words_are_shown_only_on_request_and_a_missing_key_stops_the_run_first(
+    project, provider
+):
+    provider.script = [(404, {"error": {"message": "no such model"}}, {})]
+    job = Governed(project, config=provider.toml('headers = { x = "${UNSET}" }'))
+    job.write({"a": task()}, GRANT, workers={"own": {"model": "small"}})
+
+    assert "UNSET is not set" in project.run("run", "workload.toml", status=2).stderr
+    project.env["UNSET"] = "set"
+    for more in ([], ["--show-output"]):
+        done = project.run("run", "workload.toml", *more, status=1)
+        assert ("no such model" in done.stdout + done.stderr) == bool(more)
 
 
 def test_a_model_that_runs_out_of_tokens_fails_its_task(project, provider):

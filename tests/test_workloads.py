@@ -84,7 +84,7 @@ def test_travel_gives_the_expected_plan_and_evidence(project):
         ["identity_verified", "booking_name_matched", "travel_document_valid", "destination_eligible"], True
     )
     used = [int(it["used"]["tokens"]) for it in project.log("task") if it["state"] == "done"]
-    assert used == [600, 1800, 1800, 1400, 2000, 1000, 800, 300]
+    assert used == [600, 1800, 1800, 1400, 2000, 1000, 800, 600]
     grants = project.log("grant")
     (child,) = [it for it in grants if it.get("name") == "verify_identity"]
     assert (child["exercise"], child["budget"]) == (

@@ -89,6 +89,11 @@ pub fn tool_name(model: &str) -> String {
     format!("{MODEL_SERVER}.{model}")
 }
 
+/// For a call that is known only from its record.
+pub(crate) fn is_call(tool: &str, args: &Value) -> bool {
+    tool.split('.').next() == Some(MODEL_SERVER) && args["request"].is_string() && args["tokens"].is_number()
+}
+
 impl Prompt {
     /// `digest` is a keyed one: it binds an approval to the text, and confirms no guess at it.
     pub fn new(

@@ -184,7 +184,7 @@ fn who(
     {
         let why = loss(
             Reason::BudgetExceeded.as_str(),
-            format!("its estimate is {} tokens, and {free} are free", task.estimate),
+            format!("its estimate is {} tokens, and {free} are free of the budget in [grant]", task.estimate),
         );
         let may_defer = now.running > 0 && now.deferrals < MAX_DEFERRALS;
         return Err((if may_defer { Choice::Defer(why.clone()) } else { give_up(&why) }, both(why)));

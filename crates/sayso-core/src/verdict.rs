@@ -43,6 +43,7 @@ crate::codes! {
         MaxChildren = "MAX_CHILDREN_EXCEEDED",
         ChildExceedsParent = "CHILD_EXCEEDS_PARENT",
         InputMissing = "INPUT_MISSING",
+        NameTaken = "ARTIFACT_NAME_TAKEN",
         TypeNotGranted = "ARTIFACT_TYPE_NOT_GRANTED",
         SchemaViolation = "ARTIFACT_SCHEMA_VIOLATION",
         NotPublished = "ARTIFACT_NOT_PUBLISHED",
@@ -92,8 +93,8 @@ impl Reason {
             Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit => Gate::Policy,
             Halted => Gate::Halt,
             GrantRevoked | GrantExpired | DelegateOnly | ResourceNotGranted | ActionNotGranted
-            | CeilingReached | MaxChildren | ChildExceedsParent | InputMissing | TypeNotGranted
-            | SchemaViolation | NotPublished | NotRecipient => Gate::Grant,
+            | CeilingReached | MaxChildren | ChildExceedsParent | InputMissing | NameTaken
+            | TypeNotGranted | SchemaViolation | NotPublished | NotRecipient => Gate::Grant,
             Repeat
             | KeyReused
             | AlreadyRunning

@@ -33,7 +33,7 @@ pub trait Crew: Send + Sync + 'static {
     fn work(&self, job: Job) -> impl Future<Output = std::result::Result<Value, Setback>> + Send;
 }
 
-/// Returns once the worker has ended, with how long it took.
+/// Returns once the worker has ended, with the time that it has yet to be charged for.
 pub(crate) async fn work(
     runtime: &Runtime,
     crew: &impl Crew,
@@ -42,6 +42,8 @@ pub(crate) async fn work(
 ) -> (std::result::Result<Value, Setback>, Span) {
     let (began, stop, grant) = (Instant::now(), job.stop.clone(), job.grant.clone());
     let took = || Span::of_millis(began.elapsed().as_millis() as i64);
+    let mut charged = Span::of_millis(0);
+    let since = |charged: Span| Span::of_millis(took().millis() - charged.millis());
     let watch = async {
         loop {
             sleep(WATCH).await;
@@ -49,7 +51,9 @@ pub(crate) async fn work(
                 return Setback::new("timeout", format!("its worker did not end within {timeout}"));
             }
             // A store that cannot be asked denies the worker's calls too.
-            if let Ok(Some(setback)) = check(runtime, holder, &grant, took()).await {
+            let more = since(charged);
+            charged = Span::of_millis(charged.millis() + more.millis());
+            if let Ok(Some(setback)) = check(runtime, holder, &grant, more).await {
                 return setback;
             }
         }
@@ -64,7 +68,7 @@ pub(crate) async fn work(
             Err(setback)
         }
     };
-    (output, took())
+    (output, since(charged))
 }
 
 async fn check(
@@ -73,18 +77,15 @@ async fn check(
     grant: &Arc<Grant>,
     took: Span,
 ) -> Result<Option<Setback>> {
-    if let Some(refusal) = runtime.store().read(|tables| grants::check(tables, holder, runtime.now())).await?
-    {
-        return Ok(Some(refusal.into()));
+    if grant.budget.time.is_some() {
+        let own = grant.clone();
+        runtime
+            .store()
+            .write(Durability::Written, move |ledger| meters::charge_worker(ledger, &own, took))
+            .await?;
+        if runtime.standing(grant).await?.left.get(&Meter::Time).is_some_and(|left| left.is_zero()) {
+            return Ok(Some(Setback::new(Reason::BudgetExceeded, "its budget of `time` is used up")));
+        }
     }
-    if grant.budget.time.is_none() {
-        return Ok(None);
-    }
-    let own = grant.clone();
-    runtime
-        .store()
-        .write(Durability::Written, move |ledger| meters::charge_worker(ledger, &own, took))
-        .await?;
-    let is_spent = runtime.standing(grant).await?.left.get(&Meter::Time).is_some_and(|left| left.is_zero());
-    Ok(is_spent.then(|| Setback::new(Reason::BudgetExceeded, "its budget of `time` is used up")))
+    Ok(runtime.store().read(|tables| grants::check(tables, holder, runtime.now())).await?.map(Setback::from))
 }

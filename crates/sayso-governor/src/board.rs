@@ -45,6 +45,14 @@ struct Slot {
     used: Amounts,
 }
 
+impl Slot {
+    /// Who is to go on with it. The current agent does not, if its rights no longer cover the task.
+    fn earlier(&self) -> Option<Who> {
+        let who = self.attempt.map(|attempt| attempt.who);
+        who.filter(|&who| who == Who::Specialist || self.authority.against_reuse.is_none())
+    }
+}
+
 pub struct Board<'a> {
     workload: &'a Workload,
     slots: Vec<Slot>,
@@ -171,7 +179,7 @@ impl<'a> Board<'a> {
         let now = Situation {
             has_company: others && self.now.running + 1 < self.workload.max_parallel(),
             deferrals: slot.deferrals,
-            earlier: slot.attempt.map(|attempt| attempt.who),
+            earlier: slot.earlier(),
             ..self.now.clone()
         };
         let route = router::route(task, &slot.authority, &now);
@@ -212,7 +220,10 @@ impl<'a> Board<'a> {
     /// Its dispatch was refused, or the router found no way.
     pub fn give_up(&mut self, at: usize, why: Setback) {
         self.vacate(at);
-        let is_optional = self.task(at).1.optional && why.reason != Reason::Halted.as_str();
+        let stops_all = [Reason::Halted, Reason::GrantRevoked, Reason::GrantExpired]
+            .map(Reason::as_str)
+            .contains(&&*why.reason);
+        let is_optional = self.task(at).1.optional && !stops_all;
         self.note(at, if is_optional { TaskState::Skipped } else { TaskState::Blocked }, Some(why));
         self.settled(at);
     }
@@ -225,9 +236,10 @@ impl<'a> Board<'a> {
         self.settled(at);
     }
 
-    pub fn failed(&mut self, at: usize, why: Setback, used: Amounts) {
+    /// `state` is failed or blocked.
+    pub fn failed(&mut self, at: usize, (state, why): (TaskState, Setback), used: Amounts) {
         self.slots[at].used = used;
-        self.set(at, TaskState::Failed, Some(why));
+        self.set(at, state, Some(why));
         self.vacate(at);
         self.settled(at);
     }
@@ -240,16 +252,23 @@ impl<'a> Board<'a> {
         self.count_ahead(at, true);
     }
 
-    /// These are the calls that its last attempt now has open. One that is approved is for the next attempt to claim.
-    pub fn reviewed(&mut self, at: usize, open: Vec<OpenCall>) {
+    /// These are the calls that its last attempt now has open. One that is approved is for the next attempt to claim. With a
+    /// `fault`, it does not start over by itself.
+    pub fn reviewed(&mut self, at: usize, open: Vec<OpenCall>, fault: Option<Setback>) {
         let slot = &mut self.slots[at];
-        let is_free = open.iter().all(|call| call.state == State::Approved) && slot.restarts < MAX_RESTARTS;
-        (slot.open, slot.restarts) =
-            (if is_free { Vec::new() } else { open }, slot.restarts.saturating_add(1));
-        match slot.state {
-            _ if is_free => self.admit(vec![at]),
-            TaskState::Waiting => {}
-            _ => self.note(at, TaskState::Waiting, None),
+        let is_free = open.iter().all(|call| call.state == State::Approved);
+        (slot.open, slot.restarts) = (if is_free { Vec::new() } else { open }, slot.restarts + 1);
+        let too_often =
+            || Setback::new("too_many_restarts", format!("it has started over {MAX_RESTARTS} times"));
+        match (is_free, fault.or((slot.restarts > MAX_RESTARTS).then(too_often))) {
+            (true, None) => self.admit(vec![at]),
+            (true, why) => {
+                self.count_ahead(at, false);
+                self.note(at, TaskState::Failed, why);
+                self.settled(at);
+            }
+            (false, _) if slot.state == TaskState::Waiting => {}
+            (false, _) => self.note(at, TaskState::Waiting, None),
         }
     }
 
@@ -308,7 +327,19 @@ impl<'a> Board<'a> {
             let lacking = lacking.map(|name| {
                 Setback::new(Reason::InputMissing, format!("it needs `{name}`, which returned nothing"))
             });
+            let is_lost = |name: &&str| {
+                let source = self.workload.tasks.get_index_of(*name).map(|it| &self.slots[it]);
+                source.is_some_and(|source| source.state == TaskState::Done && source.artifact.is_none())
+            };
+            let lost =
+                task.needs.iter().map(String::as_str).chain(task.condition().map(|it| it.0)).find(is_lost);
             match unmet.or(lacking) {
+                _ if let Some(name) = lost => {
+                    let why =
+                        Setback::new(Reason::InputMissing, format!("the artifact of `{name}` is erased"));
+                    self.note(at, TaskState::Blocked, Some(why));
+                    self.has_failed = true;
+                }
                 None => {
                     self.note(at, TaskState::Ready, None);
                     self.ready.push_back(at);
@@ -325,7 +356,7 @@ impl<'a> Board<'a> {
     fn count_ahead(&mut self, at: usize, is_ahead: bool) {
         let (task, slot) = (self.task(at).1, &mut self.slots[at]);
         let (is_ahead, needs_slot) =
-            (is_ahead && !task.optional, slot.authority.against_reuse.is_some() && slot.attempt.is_none());
+            (is_ahead && !task.optional, slot.authority.against_reuse.is_some() && slot.earlier().is_none());
         match (std::mem::replace(&mut slot.is_ahead, is_ahead), is_ahead) {
             (false, true) => {
                 (self.now.ahead, self.now.slots_needed) = (

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use sayso_core::{
-    Caller, GrantId, Refusal, Span, State,
+    Caller, GrantId, Reason, Refusal, Span, State,
     ledger::{
         Ledger, Result as Stored,
         grants::{self, Standing},
-        runs::{self, Attempt, Begun, Ended, History, Hold, OpenCall, Opening, RunState, Setback},
+        runs::{self, Attempt, Begun, Ended, History, Hold, OpenCall, Opening, RunState, Setback, TaskState},
     },
     router::Who,
     workload::Workload,
@@ -38,7 +38,7 @@ pub struct Options {
 pub enum Error {
     #[error("another process is at work on this run")]
     Busy,
-    #[error("the grant, inputs, artifacts or tasks have changed since this run started")]
+    #[error("the inputs, the artifacts or the graph of tasks have changed since this run started")]
     Changed,
     #[error("the run cannot go on: {}", .0.message)]
     Refused(Refusal),
@@ -52,7 +52,7 @@ type Result<T> = std::result::Result<T, Error>;
 
 enum News {
     Worked(Worked),
-    Reviewed(usize, Result<Vec<OpenCall>>),
+    Reviewed(usize, Result<(Vec<OpenCall>, Option<Setback>)>),
 }
 
 struct Worked {
@@ -136,7 +136,7 @@ impl<C: Crew> Governor<'_, C> {
     async fn drive(&mut self, tell: &mut impl FnMut(usize, &Event)) -> Result<RunState> {
         let (applied, hold) = (self.run.runtime.applied(), self.run.hold.clone());
         for (at, attempt) in self.board.start(|task| self.workload.authority(task, hold.grant(), &applied)) {
-            self.review(at, attempt);
+            self.review(at, attempt, Vec::new());
         }
         let mut standing = self.run.runtime.standing(hold.grant()).await?;
         loop {
@@ -155,7 +155,9 @@ impl<C: Crew> Governor<'_, C> {
             {
                 match news.map_err(|_| Error::Lost)? {
                     News::Worked(one) => worked.push(one),
-                    News::Reviewed(at, open) => self.board.reviewed(at, open?),
+                    News::Reviewed(at, found) => {
+                        found.map(|(open, fault)| self.board.reviewed(at, open, fault))?
+                    }
                 }
             }
             standing = self.take_in(worked).await?;
@@ -188,7 +190,12 @@ impl<C: Crew> Governor<'_, C> {
                         let Some(secret) = secrets.pop() else { continue };
                         begun.push((
                             at,
-                            hold.begin(ledger, &workload.terms(task, who), (who, last), secret.digest())?,
+                            hold.begin(
+                                ledger,
+                                &workload.terms(task, who, last.map_or(1, |last| last.number + 1)),
+                                (who, last),
+                                secret.digest(),
+                            )?,
                             secret,
                         ));
                     }
@@ -266,19 +273,25 @@ impl<C: Crew> Governor<'_, C> {
         for (at, (ended, used)) in ended {
             match ended {
                 Ended::Done(seq, artifact) => self.board.done(at, (seq, artifact.value), used),
-                Ended::Failed(why) => self.board.failed(at, why, used),
+                Ended::Failed(why) => self.board.failed(at, (TaskState::Failed, why), used),
+                Ended::Blocked(why) => self.board.failed(at, (TaskState::Blocked, why), used),
                 Ended::Waiting(open) => {
-                    self.board.waiting(at, open, used);
-                    self.board.attempt(at).into_iter().for_each(|attempt| self.review(at, attempt));
+                    self.board.waiting(at, open.clone(), used);
+                    if let Some(attempt) = self.board.attempt(at) {
+                        self.review(at, attempt, open);
+                    }
                 }
             }
         }
         Ok(standing)
     }
 
-    fn review(&mut self, at: usize, attempt: Attempt) {
+    /// `left` are the calls that it was seen to leave open just now.
+    fn review(&mut self, at: usize, attempt: Attempt, left: Vec<OpenCall>) {
         let (run, waits, stop) = (self.run.clone(), self.waits, self.stop.clone());
-        self.work.spawn(async move { News::Reviewed(at, run.open_calls(attempt, waits, stop).await) });
+        let review =
+            async move { Ok((run.open_calls(attempt, waits, stop).await?, run.fault_in(&left).await?)) };
+        self.work.spawn(async move { News::Reviewed(at, review.await) });
     }
 }
 
@@ -318,6 +331,24 @@ impl Held {
             let Some((call, patience)) = patience else { return Ok(open) };
             stop.run_until_cancelled(timeout(patience, self.runtime.wait_while(call.id, call.state))).await;
         }
+    }
+
+    /// Why a task must not start over by itself. A worker that could bring that about could reason for ever.
+    async fn fault_in(&self, left: &[OpenCall]) -> Result<Option<Setback>> {
+        for &OpenCall { id, state } in left {
+            if state == State::Running {
+                return Ok(Some(Setback::new(
+                    "left_running",
+                    format!("its worker ended while {id} was still running"),
+                )));
+            } else if self.runtime.state(id).await? == Some(State::Expired) {
+                return Ok(Some(Setback::new(
+                    Reason::ApprovalExpired,
+                    format!("the request for {id} has lapsed"),
+                )));
+            }
+        }
+        Ok(None)
     }
 
     async fn has_probe(&self, call: &OpenCall) -> Result<bool> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::ControlFlow};
 
 use sayso_core::ledger::{
     Result,
-    erasure::{self, Picker, Scope},
+    erasure::{self, Picker, Scope, Subject},
 };
 use sayso_evidence::Leaf;
 use sayso_store::{Durability, Stored};
@@ -20,6 +20,8 @@ pub struct Erasure {
     pub records: usize,
     /// Actions that are waiting, approved, running or unknown, and so were left whole.
     pub open: usize,
+    /// Grants whose root is live, and so were left whole too.
+    pub live_grants: usize,
     /// Runs whose handles went.
     pub handles: usize,
     /// Runs that keep theirs, for their open actions.
@@ -60,6 +62,7 @@ impl Runtime {
             ((done.handles, done.handles_kept), done.scrubbed) =
                 (written.await?.value, self.store().scrub()?);
         }
-        Ok(Erasure { open: open.len(), ..done })
+        let live_grants = open.iter().filter(|subject| matches!(subject, Subject::Grant(_))).count();
+        Ok(Erasure { open: open.len() - live_grants, live_grants, ..done })
     }
 }

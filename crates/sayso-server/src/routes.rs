@@ -58,6 +58,11 @@ impl Routes {
             ("v1", Some("models")) => {
                 Ok(self.models.list(request.headers()).await.unwrap_or_else(Refused::for_model_client))
             }
+            ("v1", Some("embeddings" | "completions")) | ("chat" | "responses", _) => {
+                let why =
+                    "sayso serves /v1/chat/completions, /v1/responses and /v1/models; a base URL ends in /v1";
+                Ok(Refused::not_found(why).for_model_client())
+            }
             ("v1", _) => api::handle(&self.gateway, request).await,
             ("healthz", None) => Ok(self.health()),
             ("openapi.json", None) if request.method() == Method::GET => Ok(api::document()),

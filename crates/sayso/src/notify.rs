@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub fn install(runtime: &Runtime, store: PathBuf) {
     let places = Arc::new(Semaphore::new(MAX_RUNNING));
     runtime.on_waiting(move |runtime, Waiting { id, caller, tool }| {
-        let quoted = format!("'{}'", store.to_string_lossy().replace('\'', r"'\''"));
+        let quoted = crate::ui::shell_word(&store.to_string_lossy());
         // It starts with our own word, so that no program takes it for an option.
         let message = format!("Approve {tool} for {caller}? sayso approve {id} --store {quoted}");
         let message = sayso_core::text::visible(&message).into_owned();

@@ -15,7 +15,7 @@ use crate::{
     failure::{Failure, Result},
 };
 
-const CONFIG: &str = "sayso.toml";
+pub const CONFIG: &str = "sayso.toml";
 const TESTS: &str = "sayso.tests.toml";
 const STORE: &str = "store.db";
 
@@ -114,14 +114,8 @@ impl Project {
             .ok()
             .and_then(|it| it.config);
         let option = |name, variable, path: &PathBuf| {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
-            let path = path.to_string_lossy();
-            let quoted = if path.chars().all(is_plain) {
-                path.to_string()
-            } else {
-                format!("'{}'", path.replace('\'', r"'\''"))
-            };
-            env::var_os(variable).map_or(format!(" --{name} {quoted}"), |_| String::new())
+            let given = || format!(" --{name} {}", crate::ui::shell_word(&path.to_string_lossy()));
+            env::var_os(variable).map_or_else(given, |_| String::new())
         };
         let config = self
             .config

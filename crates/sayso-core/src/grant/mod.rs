@@ -5,6 +5,8 @@ mod limits;
 mod returns;
 mod rights;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -37,7 +39,7 @@ pub struct Terms {
     pub ttl: Option<Span>,
     pub returns: Option<ArtifactType>,
     /// The only children of its parent's that may be given its artifact.
-    pub visible_to: Option<Vec<String>>,
+    pub visible_to: Option<BTreeSet<String>>,
     /// Context that the delegator writes itself.
     pub inputs: Object,
     /// Of the parent's context: what it cannot do without, and what it gets if it is there.
@@ -45,7 +47,6 @@ pub struct Terms {
     pub wants: Vec<String>,
 }
 
-/// It never changes once it is made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub id: GrantId,
@@ -62,13 +63,23 @@ pub struct Grant {
     #[serde(default, skip_serializing_if = "is_default")]
     pub returns: Option<ArtifactType>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub visible_to: Option<Vec<String>>,
-    /// Which attempt at a workload's task it is for, from 1. Its name is then the task's.
+    pub visible_to: Option<BTreeSet<String>>,
+    /// The attempt that it is for, or that an ancestor is.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub attempt: Option<u32>,
+    pub work: Option<Work>,
     /// Whether it is no child, but the parent itself at work on one task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_reuse: bool,
+}
+
+/// One attempt at a workload's task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Work {
+    pub root: GrantId,
+    pub task: String,
+    pub attempt: GrantId,
+    /// From 1.
+    pub number: u32,
 }
 
 crate::codes! {
@@ -110,7 +121,7 @@ impl Grant {
             expires: now + terms.ttl.unwrap_or(DEFAULT_TTL),
             returns: terms.returns.clone(),
             visible_to: terms.visible_to.clone(),
-            attempt: None,
+            work: None,
             is_reuse: false,
         }
     }
@@ -120,6 +131,7 @@ impl Grant {
         self.check_child(terms)?;
         Ok(Self {
             parent: Some(self.id),
+            work: self.work.clone(),
             depth: terms.depth.unwrap_or(u32::MAX).min(self.depth - 1),
             children: terms.children.unwrap_or(u32::MAX).min(self.children),
             budget: terms.budget.within(&self.budget),
@@ -194,8 +206,9 @@ impl Grant {
         resource.map_or_else(|| self.exercise.has_tool(tool), |resource| self.exercise.covers(tool, resource))
     }
 
-    pub fn task(&self) -> Option<&str> {
-        self.attempt.map(|_| self.name.as_str())
+    /// Whether a workload's worker holds it. Its name is then the task's.
+    pub fn is_attempt(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.attempt == self.id)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use crate::{config::OneOrMany, text::clip};
+use crate::{Applied, Problem, config::OneOrMany, text::clip};
 
 /// Holding one set against another takes their product.
 const MAX_RIGHTS: usize = 256;
@@ -71,6 +71,19 @@ impl Rights {
     /// The first of these that `other` does not cover.
     pub fn beyond(&self, other: &Self) -> Option<(&str, &str)> {
         self.pairs().find(|(tool, resource)| !other.covers(tool, resource))
+    }
+
+    /// A right to a tool that there is not does no harm, but it is a mistake.
+    pub fn unknown_tool(&self, applied: &Applied) -> Option<Problem> {
+        let names = || applied.tools().map(|tool| tool.name());
+        let is_known = |tool: &str| {
+            tool == "*"
+                || applied.tool(tool).is_some()
+                || applied.is_unreached(tool)
+                || names().any(|it| covers_tool(tool, it))
+        };
+        let tool = self.0.keys().find(|tool| !is_known(tool))?;
+        Some(Problem::error(format!("no applied tool matches `{}`", clip(tool, 80))).suggest(tool, names()))
     }
 
     pub(crate) fn add_tool(&mut self, tool: String) {

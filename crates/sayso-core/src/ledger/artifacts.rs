@@ -25,8 +25,8 @@ pub const PUBLISHED: &str = "published";
 #[derive(Serialize, Deserialize)]
 struct Item {
     seq: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    visible_to: Option<Vec<String>>,
+    /// Whether it goes only to the children that are listed for it on this shelf.
+    is_restricted: bool,
 }
 
 /// The payload of an artifact's record.
@@ -58,18 +58,21 @@ pub(super) struct Projection {
 pub(super) fn project(view: &dyn View, parent: &Caller, terms: &Terms) -> Granted<Projection> {
     let (mut projection, mut asked) = (Projection::default(), BTreeSet::new());
     let shelf = parent.grant.as_ref().map(|grant| shelf(grant.id));
+    let returned_as = terms.name.as_deref().filter(|_| terms.returns.is_some());
+    if let Some(refusal) = check_name_free(view, parent.grant.as_ref().map(|grant| grant.id), returned_as)? {
+        return Ok(Err(refusal));
+    }
     let names =
         terms.needs.iter().map(|name| (name, true)).chain(terms.wants.iter().map(|name| (name, false)));
     for (name, is_needed) in names.filter(|(name, _)| asked.insert(name.as_str())) {
         let item =
             shelf.as_ref().map(|shelf| load::<Item>(view, &format!("{shelf}{name}"))).transpose()?.flatten();
-        let may_see = |item: &Item| {
-            item.visible_to
-                .as_ref()
-                .is_none_or(|all| terms.name.as_ref().is_some_and(|own| all.contains(own)))
+        let is_listed = |item: &Item| match parent.grant.as_ref().zip(terms.name.as_ref()) {
+            Some((parent, own)) => view.get(&reader_key(parent.id, item.seq, own)).map(|it| it.is_some()),
+            None => Ok(false),
         };
         let why = match item {
-            Some(item) if may_see(&item) => {
+            Some(item) if !item.is_restricted || is_listed(&item)? => {
                 projection.given.push((name.clone(), item));
                 continue;
             }
@@ -93,6 +96,13 @@ pub(super) fn project(view: &dyn View, parent: &Caller, terms: &Terms) -> Grante
     Ok(Ok(projection))
 }
 
+/// A child must not be able to put its answer in the place of what its parent already holds.
+fn check_name_free(view: &dyn View, parent: Option<GrantId>, name: Option<&str>) -> Result<Option<Refusal>> {
+    let Some((parent, name)) = parent.zip(name) else { return Ok(None) };
+    let taken = |_| Refusal::new(Reason::NameTaken, format!("the parent's context already has `{name}`"));
+    Ok(view.get(&format!("{}{name}", shelf(parent)))?.map(taken))
+}
+
 impl Projection {
     /// Puts it on a new grant's shelf, with the inputs of its terms.
     pub fn hand_over(
@@ -108,7 +118,7 @@ impl Projection {
                 leaf_of_grant(Kind::Artifact, holder, "given"),
                 &json!({ "name": name, "value": value }),
             )?;
-            self.given.push((name.clone(), Item { seq, visible_to: None }));
+            self.given.push((name.clone(), Item { seq, is_restricted: false }));
         }
         self.given.iter().try_for_each(|(name, item)| save(ledger, &format!("{}{name}", shelf(id)), item))?;
         let given: Object = self.given.into_iter().map(|(name, item)| (name, item.seq.into())).collect();
@@ -135,7 +145,10 @@ pub fn publish(
     value: &Value,
 ) -> Granted<(u64, Artifact)> {
     let returns = holder.grant.as_ref().and_then(|grant| Some((grant, grant.returns.as_ref()?)));
-    let admitted = match (grants::check_unhalted(ledger, holder, ledger.now())?, returns) {
+    let taken =
+        holder.grant.as_ref().map(|it| check_name_free(ledger, it.parent, Some(&it.name))).transpose()?;
+    let admitted = match (grants::check_unhalted(ledger, holder, ledger.now())?.or(taken.flatten()), returns)
+    {
         (Some(refusal), _) => Err(refusal),
         (None, Some((grant, returns))) if kind.is_none_or(|kind| kind == returns.name) => {
             let artifact =
@@ -154,11 +167,13 @@ pub fn publish(
     };
     let seq = append(ledger, leaf_of_grant(Kind::Artifact, holder, PUBLISHED), &artifact)?;
     if let Some(parent) = grant.parent {
-        save(
-            ledger,
-            &format!("{}{}", shelf(parent), grant.name),
-            &Item { seq, visible_to: grant.visible_to.clone() },
-        )?;
+        let item = Item { seq, is_restricted: grant.visible_to.is_some() };
+        save(ledger, &format!("{}{}", shelf(parent), grant.name), &item)?;
+        grant
+            .visible_to
+            .iter()
+            .flatten()
+            .try_for_each(|name| save(ledger, &reader_key(parent, seq, name), &()))?;
     }
     save(ledger, &returned_key(grant.id), &seq)?;
     grants::end(ledger, holder, GrantState::Finished, None).map(|()| Ok((seq, artifact)))
@@ -182,7 +197,12 @@ pub fn collect(view: &dyn View, asker: &Caller, child: GrantId) -> Granted<Artif
 
 pub(super) fn forget(ledger: &mut dyn Ledger, id: GrantId) -> Result<()> {
     ledger.put(&returned_key(id), None);
+    remove_all(ledger, &format!("reader/{id}/"))?;
     remove_all(ledger, &shelf(id))
+}
+
+fn reader_key(shelf: GrantId, artifact: u64, child: &str) -> String {
+    format!("reader/{shelf}/{artifact}/{child}")
 }
 
 fn shelf(id: GrantId) -> String {

@@ -9,7 +9,10 @@ use serde_json::Value;
 
 use super::{Cause, Ledger, Result, View, approvals, load_all, remove_all, repeats, running, save, status};
 use crate::{
-    ActionId, Call, Caller, GrantId, Reason, Ruling, State, Timestamp, grant::Grant, tool::fingerprint,
+    ActionId, Call, Caller, GrantId, Reason, Ruling, State, Timestamp,
+    grant::{Grant, Work},
+    model,
+    tool::fingerprint,
 };
 
 /// A write that was started, or any call that asked.
@@ -46,17 +49,18 @@ pub(super) fn note(
     state: State,
 ) -> Result<()> {
     let is_guarded = call.tool().guards_repeats();
-    let Some(grant) = caller.grant.as_deref().filter(|_| is_guarded || state == State::Waiting) else {
-        return Ok(());
-    };
-    let Some(made) = made_prefix(grant) else { return Ok(()) };
+    let Some(work) = work_of(caller).filter(|_| is_guarded || state == State::Waiting) else { return Ok(()) };
     // A person has said that it is to run all the same.
     if state == State::Running
         && let Some((key, _)) = doubted(ledger, caller, call)?
     {
         ledger.put(&key, None);
     }
-    save(ledger, &format!("{made}{id}"), &Made { id, call: call.fingerprint, grant: grant.id, is_guarded })
+    save(
+        ledger,
+        &format!("{}{id}", made_prefix(work)),
+        &Made { id, call: call.fingerprint, grant: work.attempt, is_guarded },
+    )
 }
 
 /// Hands a new attempt all that the earlier ones did.
@@ -77,7 +81,9 @@ pub(super) fn inherit(ledger: &mut dyn Ledger, grant: &Grant) -> Result<Vec<Earl
             true => save(ledger, &format!("{}{call}/{id}", owed_prefix(grant.id, &tool)), &(id, state))?,
             false => save(ledger, &known_key(grant.id, &call), &())?,
         }
-        earlier.push(EarlierCall { tool, args: status.decision.args(), state });
+        // Telling of a model's call would change the prompt that its approval is for.
+        let args = status.decision.args();
+        earlier.extend((!model::is_call(&tool, &args)).then_some(EarlierCall { tool, args, state }));
     }
     Ok(earlier)
 }
@@ -89,8 +95,8 @@ fn owed(
     call: &Call,
     same: bool,
 ) -> Result<Option<(String, (ActionId, State))>> {
-    let Some(grant) = caller.grant.as_ref().filter(|grant| grant.attempt > Some(1)) else { return Ok(None) };
-    let tool = owed_prefix(grant.id, call.tool().name());
+    let Some(work) = work_of(caller).filter(|work| work.number > 1) else { return Ok(None) };
+    let tool = owed_prefix(work.attempt, call.tool().name());
     let found = view.scan(&if same { format!("{tool}{}/", call.fingerprint) } else { tool }, 1)?.pop();
     found.map(|(key, owed)| Ok((key, serde_json::from_str(&owed)?))).transpose()
 }
@@ -115,9 +121,11 @@ pub(super) fn take_answer(
 }
 
 fn doubted(view: &dyn View, caller: &Caller, call: &Call) -> Result<Option<(String, (ActionId, State))>> {
-    let (Some(grant), Some(any)) = (&caller.grant, owed(view, caller, call, false)?) else { return Ok(None) };
+    let (Some(work), Some(any)) = (work_of(caller), owed(view, caller, call, false)?) else {
+        return Ok(None);
+    };
     // One that an earlier attempt made beside those is no rewording of them.
-    let is_known = view.get(&known_key(grant.id, &call.fingerprint))?.is_some();
+    let is_known = view.get(&known_key(work.attempt, &call.fingerprint))?.is_some();
     Ok(owed(view, caller, call, true)?.or((!is_known).then_some(any)))
 }
 
@@ -146,13 +154,15 @@ pub(super) fn open_calls(view: &dyn View, grant: &Grant, now: Timestamp) -> Resu
 }
 
 fn made(view: &dyn View, grant: &Grant) -> Result<Vec<Made>> {
-    made_prefix(grant).map_or(Ok(Vec::new()), |prefix| load_all(view, &prefix, usize::MAX))
+    grant.work.as_ref().map_or(Ok(Vec::new()), |work| load_all(view, &made_prefix(work), usize::MAX))
 }
 
 /// For an attempt that is over.
 pub(super) fn end(ledger: &mut dyn Ledger, grant: &Grant) -> Result<()> {
-    match grant.attempt {
-        Some(2..) => remove_all(ledger, &format!("owed/{}/", grant.id)),
+    match &grant.work {
+        Some(Work { number: 2.., .. }) if grant.is_attempt() => {
+            remove_all(ledger, &format!("owed/{}/", grant.id))
+        }
         _ => Ok(()),
     }
 }
@@ -161,9 +171,14 @@ pub(super) fn forget(ledger: &mut dyn Ledger, id: GrantId) -> Result<()> {
     ["owed", "made"].iter().try_for_each(|part| remove_all(ledger, &format!("{part}/{id}/")))
 }
 
-/// None for a grant that is for no task. A task's name has no slash.
-fn made_prefix(grant: &Grant) -> Option<String> {
-    Some(format!("made/{}/{}/", grant.parent?, grant.task()?))
+/// A worker's children work on its task too.
+fn work_of(caller: &Caller) -> Option<&Work> {
+    caller.grant.as_ref()?.work.as_ref()
+}
+
+/// A task's name has no slash.
+fn made_prefix(work: &Work) -> String {
+    format!("made/{}/{}/", work.root, work.task)
 }
 
 fn owed_prefix(attempt: GrantId, tool: &str) -> String {

@@ -162,7 +162,7 @@ fn start(
         .map(|charge| budgets::reserve(ledger, &tool.budgets()[charge.budget].1, charge))
         .collect::<Result<_>>()?;
     reserved.extend(meters::reserve_call(ledger, caller, &call)?);
-    let is_kept = tool.guards_repeats() && caller.grant.as_ref().is_some_and(|grant| grant.attempt.is_some());
+    let is_kept = tool.guards_repeats() && caller.grant.as_ref().is_some_and(|grant| grant.work.is_some());
 
     let (effect, deadline) = (tool.effect(), ledger.now() + tool.timeout());
     let is_single = request.is_some() || call.key.is_some() || !reserved.is_empty();

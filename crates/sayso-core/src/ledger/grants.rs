@@ -15,12 +15,12 @@ use super::{
 };
 use crate::{
     Call, Caller, GrantId, Reason, Refusal, Span, Timestamp,
-    grant::{Amounts, Grant, GrantState, Limits, Terms},
+    grant::{Amounts, Grant, GrantState, Limits, Terms, Work},
 };
 
 pub(super) const PREFIX: &str = "grant/";
 const ROOTS: &str = "root-grant/";
-/// How long after its expiry a grant's token is still told why it fails, and its usage can be asked for.
+/// A tree is forgotten as a whole. This long after its root's expiry, a grant's token is still told why it fails, and its usage can be asked for.
 const MEMORY: Span = Span::seconds(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub(super) struct Link {
     pub budget: Limits,
     expires: Timestamp,
     ended: Option<GrantState>,
+    /// The `seq` of its terms.
+    record: u64,
     /// The digest of its token's secret.
     token: Option<Hash>,
     /// The key that its root was made with.
@@ -101,7 +103,7 @@ pub fn holder(view: &dyn View, id: GrantId, secret: Option<&str>) -> Result<Opti
     else {
         return Ok(None);
     };
-    let (leaf, grant) = read::<Grant>(view, id.seq())?;
+    let (leaf, grant) = read::<Grant>(view, link.record)?;
     Ok((|| {
         Some(Caller {
             name: leaf.caller?.into(),
@@ -134,8 +136,8 @@ pub enum Recipient {
     OfProgram,
     /// A child, whose token goes to its parent.
     OfParent,
-    /// An attempt at a workload's task. A later one takes the place of the first.
-    Attempt { number: u32, is_reuse: bool },
+    /// An attempt at a workload's task. `has_slot` if it needs none, or an earlier attempt has taken one.
+    Attempt { number: u32, is_reuse: bool, has_slot: bool },
 }
 
 /// Makes a grant below `parent`'s, or a root if it has none, and gives it its context. `token` is a digest.
@@ -147,8 +149,7 @@ pub fn make(
     token: Option<Hash>,
 ) -> Granted<Caller> {
     let (id, now) = (GrantId::new(ledger.size()?, ledger.random()), ledger.now());
-    let takes_slot =
-        !matches!(to, Recipient::Attempt { is_reuse: true, .. } | Recipient::Attempt { number: 2.., .. });
+    let takes_slot = !matches!(to, Recipient::Attempt { has_slot: true, .. });
     let made = match (check_unhalted(ledger, parent, now)?, &parent.grant) {
         (Some(refusal), _) => Err(refusal),
         (None, None) => Ok(Grant::root(id, terms, now)),
@@ -163,9 +164,10 @@ pub fn make(
     save(
         ledger,
         &key(id),
-        &Link { id, parent: above, budget, expires, ended: None, token, key: parent.key },
+        &Link { id, parent: above, budget, expires, ended: None, record: id.seq(), token, key: parent.key },
     )?;
-    lapsing::remind(ledger, &key(id), expires + MEMORY);
+    let root = Lineage::of(ledger, id)?.0.pop();
+    lapsing::remind(ledger, &key(id), root.map_or(expires, |root| root.expires) + MEMORY);
     match above {
         None => save(
             ledger,
@@ -189,13 +191,17 @@ fn attenuate(
     to: Recipient,
     takes_slot: bool,
 ) -> Granted<Grant> {
-    let (made, attempt) = match to {
-        Recipient::Attempt { number, is_reuse: true } => {
-            (Ok(parent.reused(id, terms, ledger.now())), Some(number))
-        }
-        Recipient::Attempt { number, .. } => (parent.child(id, terms, ledger.now()), Some(number)),
-        Recipient::OfProgram | Recipient::OfParent => (parent.child(id, terms, ledger.now()), None),
+    let made = match to {
+        Recipient::Attempt { is_reuse: true, .. } => Ok(parent.reused(id, terms, ledger.now())),
+        _ => parent.child(id, terms, ledger.now()),
     };
+    let made = made.map(|grant| match to {
+        Recipient::Attempt { number, .. } => Grant {
+            work: Some(Work { root: parent.id, task: grant.name.clone(), attempt: id, number }),
+            ..grant
+        },
+        Recipient::OfProgram | Recipient::OfParent => grant,
+    });
     let reason = made.as_ref().err().map(|refusal| refusal.reason);
     // Whoever is handed a token can use it, so this would be a way to use what may only be passed on.
     let kept = parent.withheld_from_itself(terms).filter(|_| matches!(to, Recipient::OfParent));
@@ -212,8 +218,18 @@ fn attenuate(
         let why = format!("this grant has had all of its {} children", parent.children);
         return Ok(Err(Refusal::new(Reason::MaxChildren, why)));
     }
-    Ok(meters::check_any_left(ledger, parent.id, &terms.budget)?
-        .map_or(made.map(|grant| Grant { attempt, ..grant }), Err))
+    Ok(meters::check_any_left(ledger, parent.id, &terms.budget)?.map_or(made, Err))
+}
+
+/// Gives a workload's root the terms that its file now has. Whoever may start a run could have started it with those. Its
+/// expiry stays, and so does all that it has used.
+pub(super) fn amend(ledger: &mut dyn Ledger, root: Caller, terms: &Terms) -> Result<Caller> {
+    let Some(old) = &root.grant else { return Ok(root) };
+    let new = Grant { expires: old.expires, ..Grant::root(old.id, terms, ledger.now()) };
+    let Some(link) = load::<Link>(ledger, &key(old.id))?.filter(|_| new != **old) else { return Ok(root) };
+    let record = append(ledger, leaf_of_grant(Kind::Grant, &root, "amended"), &new)?;
+    save(ledger, &key(new.id), &Link { budget: new.budget.clone(), record, ..link })?;
+    Ok(Caller { grant: Some(Arc::new(new)), ..root })
 }
 
 /// Ends a grant, and so its descendants. One that has ended stays as it is.

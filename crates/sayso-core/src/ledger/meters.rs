@@ -51,11 +51,8 @@ pub(super) fn left(view: &dyn View, lineage: &Lineage) -> Result<Amounts> {
 
 fn exceeded(meter: Meter, left: Decimal, wanted: Option<Decimal>) -> Refusal {
     let wanted = wanted.map_or(String::new(), |amount| format!(", and this takes {}", amount.normalize()));
-    let advice = if meter == Meter::Concurrency {
-        "Wait for a call to end"
-    } else {
-        "Do not split it up; tell the user"
-    };
+    let advice =
+        if meter == Meter::Concurrency { "Wait for a call to end" } else { "Stop, and tell the user" };
     Refusal::new(
         Reason::BudgetExceeded,
         format!("this grant's budget of `{meter}` has {left} left{wanted}. {advice}"),
@@ -82,7 +79,7 @@ pub(super) fn check_any_left(view: &dyn View, parent: GrantId, asked: &Limits) -
 
 fn whole_demand(grant: &Grant, own: &Amounts) -> Amounts {
     // A worker is charged for all of its time, calls included.
-    let time = if grant.attempt.is_some() { Decimal::ZERO } else { seconds(HELD_FOR_A_CALL) };
+    let time = if grant.work.is_some() { Decimal::ZERO } else { seconds(HELD_FOR_A_CALL) };
     own.clone().into_iter().chain([(Meter::Time, time), (Meter::Concurrency, Decimal::ONE)]).collect()
 }
 
@@ -158,13 +155,20 @@ pub fn spend(ledger: &mut dyn Ledger, holder: &Caller, amounts: &Amounts) -> Gra
     append(ledger, leaf_of_grant(Kind::Usage, holder, "declared"), amounts).map(|_| Ok(()))
 }
 
-/// Brings the charge for a worker's time up to what it has taken so far.
+/// Charges a worker for more of its time.
 pub fn charge_worker(ledger: &mut dyn Ledger, grant: &Grant, took: Span) -> Result<()> {
     if grant.budget.time.is_some() {
-        let rest = seconds(took) - budgets::used(ledger, &account(grant.id, Meter::Time.as_str()))?;
-        charge(ledger, grant.id, &[(Meter::Time, rest.max(Decimal::ZERO))].into())?;
+        charge(ledger, grant.id, &[(Meter::Time, seconds(took))].into())?;
     }
     Ok(())
+}
+
+/// Starts a later attempt's accounts where the last one's stood. Their ancestors have been charged already.
+pub(super) fn carry_over(ledger: &mut dyn Ledger, from: GrantId, to: GrantId) -> Result<()> {
+    let mut spent = used(ledger, from)?.into_iter().filter(|(meter, _)| *meter != Meter::Concurrency);
+    spent.try_for_each(|(meter, amount)| {
+        budgets::charge(ledger, account(to, meter.as_str()), amount, None).map(drop)
+    })
 }
 
 pub(super) fn slots_left(view: &dyn View, grant: &Grant) -> Result<u32> {

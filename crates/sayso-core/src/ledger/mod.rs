@@ -140,7 +140,7 @@ fn by_caller(caller: &Caller, leaf: Leaf) -> Leaf {
         run: Some(caller.run.to_string()),
         source: Some(caller.source.to_string()),
         grant: caller.grant.as_ref().map(|grant| grant.id.to_string()),
-        task: caller.grant.as_ref().and_then(|grant| grant.task()).map(str::to_owned),
+        task: caller.grant.as_ref().and_then(|grant| Some(grant.work.as_ref()?.task.clone())),
         ..leaf
     }
 }

@@ -3,7 +3,7 @@
 use super::{Task, Worker, Workload};
 use crate::{
     Applied, Problem, SourceFile, check_name,
-    config::{covers, toml_file::locate},
+    config::toml_file::locate,
     grant::Rights,
     router::Who,
     text::{clip, quoted},
@@ -43,7 +43,7 @@ pub(super) fn faults(workload: &Workload) -> impl Iterator<Item = Fault<'_>> {
     whole.chain(default).chain(workers).chain(tasks).chain(cycle(workload))
 }
 
-fn unknown_worker(workload: &Workload, name: &str) -> Option<Problem> {
+pub(super) fn unknown_worker(workload: &Workload, name: &str) -> Option<Problem> {
     let problem =
         || Problem::error(format!("there is no worker `{name}`")).suggest(name, workload.workers.keys());
     (!workload.workers.contains_key(name)).then(problem)
@@ -87,14 +87,9 @@ fn task_problem(workload: &Workload, name: &String, task: &Task) -> Option<(&'st
     if !(task.gain >= 0.0 && task.gain.is_finite()) {
         return error("gain", "`gain` must be a number that is not negative".into());
     }
-    let lists = [
-        ("needs", &task.needs[..]),
-        ("wants", &task.wants),
-        ("after", &task.after),
-        ("visible_to", task.visible_to.as_deref().unwrap_or_default()),
-    ];
-    for (key, other) in lists.into_iter().flat_map(|(key, names)| names.iter().map(move |other| (key, other)))
-    {
+    let lists = [("needs", &task.needs), ("wants", &task.wants), ("after", &task.after)];
+    let named = lists.into_iter().flat_map(|(key, names)| names.iter().map(move |other| (key, other)));
+    for (key, other) in named.chain(task.visible_to.iter().flatten().map(|other| ("visible_to", other))) {
         match workload.tasks.get(other) {
             None if matches!(key, "needs" | "wants") && workload.inputs.contains_key(other) => {}
             None => {
@@ -124,7 +119,7 @@ fn task_problem(workload: &Workload, name: &String, task: &Task) -> Option<(&'st
             return error("when", "`when` must be TASK.FIELD, a boolean that another task returns".into());
         }
     }
-    workload.terms((name, task), Who::Specialist).check().err().and_then(|message| error("", message))
+    workload.terms((name, task), Who::Specialist, 1).check().err().and_then(|message| error("", message))
 }
 
 /// Takes away each task that waits for nothing, until only those on or behind a cycle are left.
@@ -158,18 +153,7 @@ pub(super) fn faults_against<'a>(
     workload: &'a Workload,
     applied: &'a Applied,
 ) -> impl Iterator<Item = Fault<'a>> {
-    let unknown_tool = move |rights: &Rights| {
-        let is_known = |tool: &str| {
-            applied.tool(tool).is_some()
-                || applied.is_unreached(tool)
-                || applied.tools().any(|it| covers(tool, it.name()))
-        };
-        let (tool, _) = rights.pairs().find(|(tool, _)| !is_known(tool))?;
-        Some(
-            Problem::error(format!("no applied tool matches `{tool}`"))
-                .suggest(tool, applied.tools().map(|it| it.name())),
-        )
-    };
+    let unknown_tool = move |rights: &Rights| rights.unknown_tool(applied);
     let root = [("exercise", &workload.grant.exercise), ("delegate", &workload.grant.delegate)];
     let root =
         root.into_iter().filter_map(move |(key, rights)| Some((vec!["grant", key], unknown_tool(rights)?)));

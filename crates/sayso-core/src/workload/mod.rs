@@ -2,13 +2,15 @@
 
 mod check;
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Applied, Caller, Problems, Reason, Refusal, SourceFile, Span,
+    Applied, Caller, GrantId, Problem, Problems, Reason, Refusal, SourceFile, Span, Timestamp,
     config::{covers, toml_file},
     grant::{ArtifactType, Grant, Limits, Rights, Terms},
     json::Object,
@@ -45,7 +47,7 @@ pub struct Workload {
     pub tasks: IndexMap<String, Task>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Root {
     pub exercise: Rights,
@@ -114,7 +116,7 @@ pub struct Task {
     pub when: Option<String>,
     #[serde(default)]
     pub uses: Rights,
-    pub visible_to: Option<Vec<String>>,
+    pub visible_to: Option<BTreeSet<String>>,
     /// In tokens.
     #[serde(default = "default_estimate")]
     pub estimate: u64,
@@ -159,10 +161,26 @@ impl Workload {
     pub fn parse(file: &SourceFile, worker: Option<String>) -> Result<Self, Problems> {
         let mut workload: Self = toml_file::parse(file)?;
         let sole = workload.workers.keys().next().filter(|_| workload.workers.len() == 1).cloned();
+        worker.as_ref().and_then(|name| check::unknown_worker(&workload, name)).map_or(Ok(()), Err)?;
         workload.worker = worker.or(workload.worker).or(sole);
         workload.artifacts.iter_mut().for_each(|(name, kind)| kind.name.clone_from(name));
         Problems::check(check::located(file, check::faults(&workload)))?;
         Ok(workload)
+    }
+
+    /// The tasks that nobody could be given, as errors.
+    pub fn barred_tasks(&self, applied: &Applied, file: &SourceFile) -> Vec<Problem> {
+        let root = Grant::root(GrantId::new(0, 0), &self.root_terms(), Timestamp::default());
+        let barred = self.tasks.iter().filter_map(|task| {
+            let Authority { against_reuse, against_specialist, .. } = self.authority(task, &root, applied);
+            let (reuse, specialist) = against_reuse.zip(against_specialist)?;
+            let problem = Problem::error(format!("nobody may do `{}`: {}", task.0, reuse.message));
+            Some((
+                vec!["tasks", task.0.as_str()],
+                problem.help(format!("as for a specialist, {}", specialist.message)),
+            ))
+        });
+        check::located(file, barred)
     }
 
     /// Checks the tools and the models that it names.
@@ -170,10 +188,15 @@ impl Workload {
         Problems::check(check::located(file, check::faults_against(self, applied))).map(drop)
     }
 
-    /// Of all that finished tasks and the root grant rest on. Workers and instructions can change within a run.
+    /// Of all that finished tasks rest on. The rest can change within a run.
     pub(crate) fn digest(&self) -> Hash {
-        let whole = (&self.grant, &self.inputs, &self.artifacts, &self.tasks);
-        fingerprint::of(&[], &serde_json::to_value(whole).unwrap_or_default())
+        let edges = |(name, it): (&String, &Task)| {
+            json!([name, it.returns, it.needs, it.wants, it.after, it.when, it.visible_to])
+        };
+        fingerprint::of(
+            &[],
+            &json!([self.inputs, self.artifacts, Vec::from_iter(self.tasks.iter().map(edges))]),
+        )
     }
 
     /// The graph, for the record.
@@ -207,14 +230,15 @@ impl Workload {
         Terms { name, exercise, delegate, depth, children, budget, ttl, inputs, ..Terms::default() }
     }
 
-    /// For an attempt at a task.
-    pub fn terms(&self, (name, task): (&String, &Task), who: Who) -> Terms {
+    /// For a task's `attempt`, from 1. Its budgets hold for all attempts together. Each has to reason afresh, so the one that is
+    /// derived from its estimate grows with them.
+    pub fn terms(&self, (name, task): (&String, &Task), who: Who, attempt: u32) -> Terms {
         let (worker, mut exercise) = (self.worker_of(task).map(|(_, worker)| worker), task.uses.clone());
         worker
             .and_then(|worker| worker.model.as_ref())
             .inspect(|name| exercise.add_tool(model::tool_name(name)));
         let by_estimate = Limits {
-            tokens: Some(task.estimate.saturating_mul(self.child.headroom.into())),
+            tokens: Some(task.estimate.saturating_mul(u64::from(self.child.headroom) * u64::from(attempt))),
             ..Limits::default()
         };
         Terms {
@@ -240,7 +264,7 @@ impl Workload {
 
     /// Which executors a task may have, by the root's grant and by policy.
     pub fn authority(&self, task: (&String, &Task), root: &Grant, applied: &Applied) -> Authority {
-        let (terms, caller) = (self.terms(task, Who::Specialist), Caller::local(&self.caller));
+        let (terms, caller) = (self.terms(task, Who::Specialist, 1), Caller::local(&self.caller));
         let is_allowed = |&(tool, resource): &(&str, &str)| {
             let shows = |it: &crate::tool::Tool| {
                 applied.shows(&caller, it, Some(resource).filter(|it| !it.ends_with('*')))
@@ -260,8 +284,11 @@ impl Workload {
             )
         });
         let beyond = terms.exercise.pairs().find_map(|(tool, resource)| {
-            let Refusal { reason, message } = root.check_use(tool, resource).err()?;
-            Some(Refusal::new(reason, format!("it uses `{tool}` on `{resource}`, and {message}")))
+            let reason = root.check_use(tool, resource).err()?.reason;
+            Some(Refusal::new(
+                reason,
+                format!("it uses `{tool}` on `{resource}`, which is not under `exercise` in [grant]"),
+            ))
         });
         let childless = (task.1.children > 0)
             .then(|| Refusal::new(Reason::CeilingReached, "only a specialist can have children"));

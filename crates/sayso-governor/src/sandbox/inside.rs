@@ -43,7 +43,13 @@ pub(super) fn main() -> ExitCode {
 
 fn confine(spec: &Spec, supervisor: &UnixStream) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    close_inherited()?;
+    {
+        close_inherited()?;
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        if spec.confinement != Confinement::Off {
+            super::syscalls::deny_uncounted_memory()?;
+        }
+    }
     let door: Option<OwnedFd> = match spec.confinement {
         Confinement::Off => None,
         // In the sandbox's own network, where there is nothing else.
@@ -71,8 +77,10 @@ fn become_command(spec: &Spec, program: &str, args: &[String]) -> io::Result<Inf
     command.args(args).stdin(File::open(CONTEXT)?).env_clear();
     command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", beside.display())).env("LANG", "C.UTF-8");
     command.env("HOME", &folder).env("TMPDIR", folder.join(TEMPORARY)).envs(spec.env.iter().cloned());
-    // One process cannot get far past the limit between two counts of them all.
-    for (resource, most) in [(Resource::Core, 0), (Resource::Data, u64::from(spec.memory_mib) << 21)] {
+    // The supervisor holds the limit, and can say so. This only bounds what one process takes between two of its counts.
+    for (resource, most) in
+        [(Resource::Core, 0), (Resource::Data, (2 * u64::from(spec.memory_mib) + 1024) << 20)]
+    {
         let most = Some(getrlimit(resource).maximum.map_or(most, |it| it.min(most)));
         setrlimit(resource, Rlimit { current: most, maximum: most })?;
     }

@@ -16,6 +16,8 @@ mod processes;
 #[cfg(target_os = "linux")]
 mod sockets;
 mod supervisor;
+#[cfg(target_os = "linux")]
+mod syscalls;
 mod view;
 
 use std::{

@@ -10,12 +10,17 @@ use std::{
     },
     path::Path,
     process::{Command, ExitCode},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
 };
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{COMMAND, Confinement, Spec, Verdict, inside, processes::Family};
 
@@ -45,9 +50,14 @@ pub(super) fn main() -> ExitCode {
 }
 
 fn supervise(spec: &Spec, folder: &Path, governor: &UnixStream) -> io::Result<Verdict> {
-    let work = folder.join("work");
+    let (work, is_signalled) = (folder.join("work"), Arc::new(AtomicBool::new(false)));
+    for signal in [SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::flag::register(signal, is_signalled.clone())?;
+    }
     fs::create_dir_all(work.join(inside::TEMPORARY))?;
-    spec.files.iter().try_for_each(|(source, name)| copy(source, &work.join(name)))?;
+    for (source, target) in spec.files.iter().map(|(source, name)| (source, work.join(name))) {
+        target.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| copy(source, &target))?;
+    }
     fs::write(work.join(inside::CONTEXT), spec.context.to_string())?;
     fs::write(work.join("returns.json"), spec.context["returns"].to_string())?;
 
@@ -79,8 +89,9 @@ fn supervise(spec: &Spec, folder: &Path, governor: &UnixStream) -> io::Result<Ve
         let mut events =
             Vec::from_iter(family.exit().map(|exit| PollFd::from_borrowed_fd(exit, PollFlags::IN)));
         events.push(PollFd::new(governor, PollFlags::IN));
-        if poll(&mut events, Some(&PACE)).is_ok() && events.last().is_some_and(|it| !it.revents().is_empty())
-        {
+        let is_left = poll(&mut events, Some(&PACE)).is_ok()
+            && events.last().is_some_and(|it| !it.revents().is_empty());
+        if is_left || is_signalled.load(Ordering::Relaxed) {
             return Ok(Verdict::Stopped);
         }
         if let Some(verdict) = family.reap() {
@@ -137,7 +148,7 @@ fn copy(source: &Path, target: &Path) -> io::Result<()> {
     if kind.is_symlink() {
         std::os::unix::fs::symlink(fs::read_link(source)?, target)
     } else if kind.is_dir() {
-        fs::create_dir(target)?;
+        fs::create_dir_all(target)?;
         fs::read_dir(source)?.try_for_each(|entry| {
             entry.and_then(|entry| copy(&entry.path(), &target.join(entry.file_name())))
         })

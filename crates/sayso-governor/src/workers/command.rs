@@ -1,6 +1,6 @@
 //! Any program as a worker: its context on stdin, its artifact on stdout.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use sayso_core::{Problem, Reason, World, json, ledger::runs::Setback, workload::Worker, world::expand};
 use sayso_runtime::Machine;
@@ -71,15 +71,22 @@ impl Command {
         let (mut argv, mut view) = (expand_all(&worker.command)?, View::of_system(&site.hidden));
         let mut files = Vec::new();
         for file in expand_all(&worker.files)? {
-            let name = Path::new(&file)
-                .file_name()
-                .ok_or_else(|| Problem::error(format!("`{file}` has no name to be copied under")))?;
+            let is_below = Path::new(&file)
+                .components()
+                .all(|step| matches!(step, Component::Normal(_) | Component::CurDir));
+            let name = if is_below {
+                Some(file.trim_start_matches("./").as_ref())
+            } else {
+                Path::new(&file).file_name()
+            };
+            let name =
+                name.ok_or_else(|| Problem::error(format!("`{file}` has no name to be copied under")))?;
             files.push((view.check(&site.root.join(&file))?, PathBuf::from(name)));
         }
         expand_all(&worker.read)?.iter().try_for_each(|path| view.add(&site.root.join(path)))?;
-        let is_own = files
-            .iter()
-            .any(|(_, name)| argv[0].strip_prefix("./").is_some_and(|it| Path::new(it).starts_with(name)));
+        let is_own = files.iter().any(|(_, name)| {
+            argv[0].contains('/') && Path::new(argv[0].trim_start_matches("./")).starts_with(name)
+        });
         if !is_own {
             argv[0] = view.add_program(&argv[0], &site.root)?.to_string_lossy().into_owned();
         }
@@ -109,10 +116,13 @@ impl Command {
             .run(&self.supervisor, most, label, &job.stop)
             .await
             .map_err(|error| failed(format!("its worker could not be started: {error}")))?;
-        let hint = if self.shows_output { "" } else { "; --show-output shows what it printed" };
+        let hint = if self.shows_output { "" } else { " (--show-output shows its stderr)" };
         match verdict {
-            // What is not JSON goes to the gate as nothing, to be refused there.
-            Verdict::Exited(0) => Ok(json::parse(&output).unwrap_or_default()),
+            Verdict::Exited(0) => json::parse(&output).map_err(|_| {
+                let found = if output.trim_ascii().is_empty() { "nothing" } else { "something else, or more" };
+                let why = format!("its worker must print one JSON object on stdout, and its logs on stderr; it printed {found}");
+                Setback::new(Reason::SchemaViolation, why)
+            }),
             Verdict::Exited(status) => Err(failed(format!("its worker exited with status {status}{hint}"))),
             Verdict::Killed(signal) => Err(failed(format!("its worker was killed by signal {signal}{hint}"))),
             Verdict::NotStarted(why) => Err(failed(format!("its worker could not be started: {why}"))),

@@ -12,29 +12,35 @@ use hyper_util::{
 use sayso_core::ledger::runs::Setback;
 use serde_json::Value;
 
+use super::Site;
+
 /// Well within the time that the server keeps a connection, so that no write goes out on one that is closing.
 const IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Endpoint {
     client: Client<HttpConnector, Full<Bytes>>,
     port: u16,
+    /// Whether a provider's errors are logged.
+    pub shows_output: bool,
 }
 
 pub(super) struct Answer {
     pub status: u16,
     pub retry_after: Option<Duration>,
+    /// That of a model's call.
+    pub action: Option<String>,
     pub body: Value,
 }
 
 impl Endpoint {
-    pub fn new(port: u16) -> Self {
+    pub fn new(&Site { port, shows_output, .. }: &Site) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let client = Client::builder(TokioExecutor::new())
             .pool_idle_timeout(IDLE)
             .pool_timer(TokioTimer::new())
             .build(connector);
-        Self { client, port }
+        Self { client, port, shows_output }
     }
 
     /// A GET, or with a body a POST, to a path under `/v1`.
@@ -51,6 +57,7 @@ impl Endpoint {
             Some(Answer {
                 status: head.status.as_u16(),
                 retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+                action: head.headers.get("sayso-action").and_then(|id| Some(id.to_str().ok()?.to_owned())),
                 body: serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).ok()?,
             })
         };

@@ -23,7 +23,7 @@ pub struct Site {
     /// sayso's own files, and the folders that they are in. No worker may see them.
     pub hidden: Vec<PathBuf>,
     pub sandbox: Option<Sandbox>,
-    /// Whether what a command prints on stderr is logged.
+    /// Whether what a command prints on stderr is logged, and what a provider says in an error.
     pub shows_output: bool,
 }
 
@@ -51,7 +51,7 @@ impl Workers {
                 confinement = Some(found);
             }
         }
-        Ok(Self { workload, endpoint: Endpoint::new(site.port), commands })
+        Ok(Self { workload, endpoint: Endpoint::new(site), commands })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use sayso_core::{Reason, json, ledger::runs::Setback, workload::Worker};
+use sayso_core::{Reason, json, ledger::runs::Setback, text::clip, workload::Worker};
 use serde_json::{Value, json};
 
 use super::endpoint::{Answer, Endpoint};
@@ -125,7 +125,7 @@ async fn tools(endpoint: &Endpoint, job: &Job) -> Result<IndexMap<String, Value>
 async fn complete(endpoint: &Endpoint, job: &Job, request: &Value) -> Result<Value, Setback> {
     let mut tries = 0;
     loop {
-        let Answer { status, retry_after, mut body } =
+        let Answer { status, retry_after, action, mut body } =
             endpoint.send(&job.token, "chat/completions", Some(request)).await?;
         if let Some(message) =
             body.pointer_mut("/choices/0/message").filter(|it| status == 200 && it.is_object())
@@ -136,18 +136,46 @@ async fn complete(endpoint: &Endpoint, job: &Job, request: &Value) -> Result<Val
             body["error"]["code"].as_str().unwrap_or_default(),
             body["error"]["message"].as_str().unwrap_or_default(),
         );
-        // The boundary passes on no 401 or 403 of a provider's, and marks its own errors.
-        let is_ours = matches!(status, 401 | 403) || body["error"]["type"] == "sayso";
+        // The boundary marks its own errors, and passes a provider's 200 on as it is.
+        let is_ours = status != 200 && body["error"]["type"] == "sayso";
+        // No later attempt could make this very prompt again, so the approval is waited for here.
+        if let Some(id) = action.filter(|_| is_ours && code == "waiting") {
+            log::warn!(
+                "`{}` waits for a person to approve its model's call: sayso approve {id}",
+                job.grant.name
+            );
+            let path = format!("actions/{id}?wait=300");
+            let state_now =
+                async || endpoint.send(&job.token, &path, None).await.map(|it| it.body["state"].clone());
+            let mut state = state_now().await?;
+            while state == "waiting" {
+                state = state_now().await?;
+            }
+            if state == "approved" {
+                continue;
+            }
+            return Err(Setback::new(Reason::ApprovalMissing, "its model's call was not approved"));
+        }
+        if !is_ours && endpoint.shows_output {
+            log::info!(target: "server", "[{}] its provider answered {status}: {}", job.grant.name, clip(said, 1000));
+        }
         let is_transient = matches!(status, 200 | 408 | 409 | 429 | 500..) && code != "provider_refused";
         let pause = retry_after.unwrap_or(FIRST_PAUSE * 2u32.pow(tries));
         tries += 1;
         if !is_transient || tries == MAX_TRIES || pause > LONGEST_PAUSE {
             let reason =
                 code.parse::<Reason>().ok().filter(|_| is_ours).map_or("provider_failed", Reason::as_str);
-            let why = if is_ours {
-                said.to_owned()
-            } else {
-                format!("its provider answered {status}, with no message to use")
+            let why = match (is_ours, code.parse()) {
+                (true, Ok(Reason::BudgetExceeded)) => {
+                    let said = said.split(". ").next().unwrap_or(said);
+                    format!(
+                        "{said}; see its `estimate`, the budget in [grant] and the model's `bytes_per_token`"
+                    )
+                }
+                (true, _) => said.trim_end_matches('.').to_owned(),
+                (false, _) => format!(
+                    "its provider answered {status} (--show-output shows its words, which can quote the prompt)"
+                ),
             };
             return Err(Setback::new(
                 reason,

@@ -1,4 +1,4 @@
-//! A grant is good up to its expiry and not at it, and a day later nothing of it is left in the state.
+//! A grant is good up to its expiry and not at it. A day after its root's, nothing of it is left in the state.
 
 use std::{
     pin::Pin,
@@ -54,20 +54,24 @@ async fn a_grant_expires_on_time_and_is_then_forgotten() {
     };
     let before = keys().await;
 
-    let terms = || {
+    let terms = |ttl: &str| {
         let returns = json!({ "type": "t", "fields": {} });
-        let terms = json!({ "exercise": { "*": "*" }, "delegate": { "*": "*" }, "ttl": "1s", "inputs": { "a": 1 }, "returns": returns, "budget": { "time": "1m" } });
+        let terms = json!({ "exercise": { "*": "*" }, "delegate": { "*": "*" }, "ttl": ttl, "inputs": { "a": 1 }, "returns": returns, "budget": { "time": "1m" } });
         serde_json::from_value(terms).unwrap()
     };
-    let (root, token) = runtime.delegate(&program, program.clone(), terms()).await.unwrap().unwrap();
-    let (child, _) = runtime.delegate(&program, root.clone(), terms()).await.unwrap().unwrap();
+    let (root, token) = runtime.delegate(&program, program.clone(), terms("7d")).await.unwrap().unwrap();
+    let (child, child_s_token) =
+        runtime.delegate(&program, root.clone(), terms("1s")).await.unwrap().unwrap();
     assert!(runs(&runtime, &child, ("s.put", "a"), 3).await);
     runtime.publish(child, None, json!({})).await.unwrap().unwrap();
 
-    for (now, is_live) in [(999, true), (1000, false), (86_401_000, false)] {
+    const DAY: i64 = 86_400_000;
+    for (now, is_live) in [(7 * DAY - 1, true), (7 * DAY, false), (8 * DAY, false)] {
         clock.0.store(now, Ordering::Relaxed);
         runtime.tend().await.unwrap();
         assert_eq!(runs(&runtime, &root, ("s.put", "a"), 0).await, is_live, "at {now}");
+        // A run that is taken up days later must still find its attempts.
+        assert_eq!(runtime.identify_grant(&child_s_token).await.unwrap().is_some(), now < 8 * DAY);
     }
     assert_eq!(keys().await, before);
     assert_eq!(runtime.identify_grant(&token).await.unwrap(), None);

@@ -1,6 +1,9 @@
 //! Delegating, and what passes between a parent and its child.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use http::StatusCode;
 use sayso_core::{
@@ -44,7 +47,7 @@ struct Delegation {
     #[schema(value_type = Option<Object>)]
     returns: Option<ArtifactType>,
     /// The names of the only siblings that may be given that artifact.
-    visible_to: Option<Vec<String>>,
+    visible_to: Option<BTreeSet<String>>,
     /// Context that the delegator writes itself.
     #[schema(value_type = Object)]
     inputs: Object,
@@ -139,6 +142,14 @@ pub(super) async fn delegate(mut call: Call<'_>) -> Handled {
         wants,
     };
     terms.check().map_err(Refused::bad_request)?;
+    // A grant's holder is not told which tools there are.
+    if asker.grant.is_none() {
+        let applied = call.runtime().refresh().await?;
+        let unknown = terms.exercise.unknown_tool(&applied).or(terms.delegate.unknown_tool(&applied));
+        unknown.map_or(Ok(()), |problem| {
+            Err(Refused::bad_request(problem.message + "; GET /v1/tools lists them"))
+        })?;
+    }
     let parent = call.holder(parent).await?;
     // A descendant may be able to use, and to see, what the asker cannot.
     if asker.grant.is_some() && parent.grant != asker.grant {
@@ -228,7 +239,7 @@ struct Passed(Artifact);
 )]
 pub(super) async fn publish(mut call: Call<'_>) -> Handled {
     let holder = call.asker()?;
-    if grant_of(&holder)?.attempt.is_some() {
+    if grant_of(&holder)?.is_attempt() {
         return Err(Refused::forbidden("a workload's worker returns its artifact on its standard output"));
     }
     let Returned { kind, value } = call.body().await?;

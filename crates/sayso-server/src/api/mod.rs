@@ -100,7 +100,10 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
 
 async fn handle_other(call: Call<'_>, steps: &[&str]) -> Handled {
     let id = |text: &str| text.parse::<ActionId>().map_err(Refused::not_found);
-    let grant = |text: &str| text.parse::<GrantId>().map_err(Refused::not_found);
+    let own = call.bearer.own_caller().and_then(|caller| Some(caller.grant?.id));
+    let grant = |text: &str| {
+        own.filter(|_| text == "self").map_or_else(|| text.parse::<GrantId>().map_err(Refused::not_found), Ok)
+    };
     match *steps {
         ["grants"] => grants::delegate(call).await,
         ["grants", "self"] => grants::show(call, None).await,
@@ -152,17 +155,23 @@ impl Call<'_> {
 fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     match value {
         Value::Null | Value::Object(_) => {
-            serde_json::from_value(if value.is_null() { json!({}) } else { value }).map_err(|error| {
-                // serde quotes a value of the wrong type, which may hold a secret, and this is recorded.
-                let said = error.to_string();
-                let fault = match said.rsplit_once(", expected ") {
-                    Some((_, expected)) if said.starts_with("invalid") => {
-                        format!("a field has the wrong type, and should be {expected}")
-                    }
-                    _ => clip(&said, 200).into_owned(),
-                };
-                format!("the body is not as /openapi.json gives it: {fault}")
-            })
+            serde_path_to_error::deserialize(if value.is_null() { json!({}) } else { value }).map_err(
+                |error| {
+                    // serde quotes a value of the wrong type, which may hold a secret, and this is recorded.
+                    let (said, path) = (error.inner().to_string(), error.path().to_string());
+                    let path = clip(&path, 80);
+                    let fault = match said.rsplit_once(", expected ") {
+                        Some((_, expected)) if said.starts_with("invalid") => {
+                            format!("`{path}` has the wrong type, and should be {expected}")
+                        }
+                        _ if path == "." || said.starts_with("unknown field") => {
+                            clip(&said, 200).into_owned()
+                        }
+                        _ => format!("`{path}`: {}", clip(&said, 200)),
+                    };
+                    format!("the body is not as /openapi.json gives it: {fault}")
+                },
+            )
         }
         _ => Err("the body must be a JSON object".into()),
     }

@@ -104,7 +104,11 @@ impl<'a> Relay<'a> {
         if streams || !(answer["choices"].is_array() || answer["output"].is_array()) {
             return Err((Cause::ProtocolError, "its provider's answer is malformed".into()));
         }
-        self.hold(body::json(StatusCode::OK, bytes));
+        let is_plain = answer["error"].is_null();
+        self.hold(body::json(
+            StatusCode::OK,
+            if is_plain { bytes } else { self.without_secrets(&answer.to_string()).into() },
+        ));
         Ok((Cause::Answered, Used::reported(&answer, model)))
     }
 
@@ -122,12 +126,14 @@ impl<'a> Relay<'a> {
             key.chain(model.headers.iter().map(|(name, value)| (name.as_str(), "", value)))
         {
             let value = expand(value)?;
-            self.secrets
-                .extend(value.rsplit(' ').next().filter(|secret| secret.len() >= 6).map(str::to_owned));
+
             headers.push((header.to_owned(), format!("{scheme}{value}")));
         }
         let base = expand(&model.url)?;
         let (base, query) = base.split_at(base.find('?').unwrap_or(base.len()));
+        let values = headers.iter().map(|(_, value)| value.as_str()).chain(query.split('&'));
+        let secrets = values.filter_map(|value| value.rsplit([' ', '=']).find(|part| !part.is_empty()));
+        self.secrets.extend(secrets.filter(|secret| secret.len() >= 6).map(str::to_owned));
         Ok((
             format!("{}/{}{query}", base.trim_end_matches('/'), self.api),
             expand(model.name.as_deref().unwrap_or(name))?,

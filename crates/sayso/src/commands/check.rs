@@ -1,6 +1,10 @@
 //! `sayso check`
 
-use sayso_core::{Bundle, Problem, Span, ledger::applied, policy::schema_text, text::count};
+use std::path::{Path, PathBuf};
+
+use sayso_core::{
+    Bundle, Problem, Span, ledger::applied, policy::schema_text, text::count, workload::Workload,
+};
 use sayso_mcp::Servers;
 use sayso_store::audit;
 use serde_json::json;
@@ -8,7 +12,7 @@ use serde_json::json;
 use crate::{
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
-    project::Project,
+    project::{self, Project},
     ui,
 };
 
@@ -20,6 +24,9 @@ Examples:
   sayso check
   sayso check --schema > sayso.cedarschema    for Cedar's own tools")]
 pub struct Args {
+    /// Check this workload against them too
+    #[arg(value_name = "WORKLOAD.toml", conflicts_with = "schema")]
+    pub workload: Option<PathBuf>,
     /// Print the Cedar schema of the tools instead
     #[arg(long)]
     schema: bool,
@@ -50,6 +57,13 @@ pub async fn run(project: &Project, args: Args) -> Result {
         return if project.json { ui::json(&json!({ "schema": schema })) } else { ui::write(&schema) };
     }
     draft.problems.extend(observe_warnings(&draft.applied));
+    if let Some(file) = args.workload.map(|path| project::read(Path::new(""), &path)).transpose()? {
+        let checked =
+            Workload::parse(&file, None).and_then(|it| it.check_against(&draft.applied, &file).map(|()| it));
+        draft
+            .problems
+            .extend(checked.map_or_else(|problems| problems.0, |it| it.barred_tasks(&draft.applied, &file)));
+    }
     let applied = current.is_some_and(|current| current == *draft.applied.bundle());
     let ok = !draft.problems.iter().any(Problem::is_error);
     if project.json {

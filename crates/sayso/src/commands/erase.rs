@@ -71,6 +71,12 @@ pub async fn run(project: &Project, args: Args) -> Result {
                 count(erased.open, "action")
             ))?;
         }
+        if erased.live_grants > 0 {
+            let grants = count(erased.live_grants, "grant");
+            ui::line(&format!(
+                "  Left whole, since their run can go on: the records of {grants}. `sayso runs end` ends a run."
+            ))?;
+        }
         if erased.handles_kept > 0 {
             let runs = count(erased.handles_kept, "run");
             ui::line(&format!(

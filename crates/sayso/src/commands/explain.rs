@@ -1,7 +1,7 @@
 //! `sayso explain`
 
 use sayso_core::{
-    ActionId, Applied, Gate, Reason, State,
+    ActionId, Applied, Gate, GrantId, Reason, State,
     ledger::{RecordedDecision, applied, status},
     policy::{Denial, Judgement, Rule},
 };
@@ -24,7 +24,15 @@ const MAX_NEAR: usize = 5;
     after_help = "Example:\n  sayso explain act_00c7x2k     the id is in `sayso log`, and in each denial"
 )]
 pub struct Args {
+    #[arg(value_parser = action)]
     id: ActionId,
+}
+
+fn action(text: &str) -> std::result::Result<ActionId, String> {
+    text.parse::<GrantId>().map_or_else(
+        |_| text.parse(),
+        |id| Err(format!("that is a grant; `sayso log --grant {id}` shows it")),
+    )
 }
 
 pub fn run(project: &Project, args: &Args) -> Result {

@@ -8,7 +8,7 @@ use std::{
 
 use indexmap::IndexMap;
 use sayso_core::{
-    ActionId, Span, Timestamp, Verdict,
+    ActionId, GrantId, Span, Timestamp, Verdict,
     config::covers,
     ledger::{Kind, halts::Scope},
     text::{clip, count},
@@ -49,6 +49,9 @@ pub struct Args {
     /// Only this run's actions
     #[arg(long, value_name = "NAME")]
     run: Option<String>,
+    /// Only this grant's records, and the actions under it
+    #[arg(long, value_name = "ID", value_parser = |id: &str| id.parse::<GrantId>().map(String::from))]
+    grant: Option<String>,
     /// Only records of this kind, such as decision, outcome or apply
     #[arg(long)]
     kind: Option<Kind>,
@@ -118,7 +121,7 @@ pub fn run(project: &Project, args: &Args) -> Result {
 
 impl Args {
     fn is_filtered(&self) -> bool {
-        [&self.caller, &self.tool, &self.run, &self.since].iter().any(|it| it.is_some())
+        [&self.caller, &self.tool, &self.run, &self.grant, &self.since].iter().any(|it| it.is_some())
             || self.verdict.is_some()
             || self.kind.is_some()
     }
@@ -129,6 +132,7 @@ impl Args {
         };
         equal(self.caller.as_deref(), &leaf.caller)
             && equal(self.run.as_deref(), &leaf.run)
+            && (equal(self.grant.as_deref(), &leaf.grant) || equal(self.grant.as_deref(), &leaf.id))
             && equal(self.verdict.map(Verdict::as_str), &leaf.verdict)
             && self
                 .tool

@@ -27,7 +27,11 @@ use crate::{
 };
 
 pub async fn run(Cli { global, command }: Cli) -> Result {
-    let beside = if let Command::Run(args) = &command { args.workload.parent() } else { None };
+    let beside = match &command {
+        Command::Run(args) => args.workload.parent(),
+        Command::Check(args) => args.workload.as_ref().and_then(|workload| workload.parent()),
+        _ => None,
+    };
     let project = &Project::locate(global, beside)?;
     match command {
         Command::Demo(args) => demo::run(args),

@@ -59,6 +59,8 @@ crate::codes! {
 #[derive(Serialize, Deserialize)]
 struct Entry {
     root: GrantId,
+    /// The workload's, and its digest.
+    name: String,
     workload: Hash,
     /// The process that is at work on it, for as long as that holds its lease.
     holder: Option<u32>,
@@ -84,8 +86,9 @@ pub struct Hold {
     process: u32,
 }
 
-pub fn exists(view: &dyn View, caller: &Caller) -> Result<bool> {
-    Ok(view.get(&key(&caller.name, &caller.run))?.is_some())
+/// The name of the workload that the caller's run is of, if it is one's.
+pub fn workload_of(view: &dyn View, caller: &Caller) -> Result<Option<String>> {
+    Ok(load::<Entry>(view, &key(&caller.name, &caller.run))?.map(|entry| entry.name))
 }
 
 /// Whether a live process is at work on it.
@@ -112,17 +115,24 @@ pub fn open(
             Err(refusal) => return Ok(Opening::Refused(refusal)),
         },
     };
-    let Some((grant, root)) = root.and_then(|root| Some((root.grant.clone()?, root))) else {
-        return Ok(Opening::Refused(Refusal::new(Reason::GrantExpired, "its grant has expired")));
-    };
+    let expired = || Ok(Opening::Refused(Refusal::new(Reason::GrantExpired, "its grant has expired")));
+    let Some(root) = root else { return expired() };
     if let Some(refusal) = grants::check_unhalted(ledger, &root, ledger.now())? {
         return Ok(Opening::Refused(refusal));
     }
+    let root = grants::amend(ledger, root, &workload.root_terms())?;
+    let Some(grant) = root.grant.clone() else { return expired() };
     leases::renew(ledger, process)?;
     save(
         ledger,
         &key,
-        &Entry { root: grant.id, workload: digest, holder: Some(process.id), is_over: false },
+        &Entry {
+            root: grant.id,
+            name: workload.name.clone(),
+            workload: digest,
+            holder: Some(process.id),
+            is_over: false,
+        },
     )?;
     append(ledger, leaf_of_grant(Kind::Run, &root, RunState::Running), &payload)?;
     Ok(Opening::Held(Hold { root, grant, process: process.id }))

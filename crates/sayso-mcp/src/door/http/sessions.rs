@@ -1,7 +1,7 @@
 //! The sessions of clients that send `initialize`. A session id gives no authority: every request
 //! still needs the token that opened it.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Instant};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -11,7 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::gateway::Session;
 
-/// Clients rarely end their sessions. Past this many, a caller's least recently used one ends.
+/// Clients rarely end their sessions. Past this many of a caller's, one ends: the least recently used of
+/// the grant that has most.
 const MAX_PER_CALLER: usize = 1000;
 
 #[derive(Default)]
@@ -28,10 +29,11 @@ impl Sessions {
         let id = HeaderValue::from_str(&hex::encode(random)).ok()?;
         let mut all = self.0.lock();
         let own = || all.iter().filter(|(_, entry)| entry.session.caller.name == session.caller.name);
-        if own().count() >= MAX_PER_CALLER
-            && let Some(oldest) = own().min_by_key(|(_, entry)| entry.used).map(|(id, _)| id.clone())
-        {
-            all.remove(&oldest);
+        if own().count() >= MAX_PER_CALLER {
+            let mut held = HashMap::<_, usize>::new();
+            own().for_each(|(_, entry)| *held.entry(&entry.session.peer.0).or_default() += 1);
+            let oldest = own().min_by_key(|(_, entry)| (Reverse(held[&entry.session.peer.0]), entry.used));
+            oldest.map(|(id, _)| id.clone()).map(|id| all.remove(&id));
         }
         all.insert(id.clone(), Entry { session, used: Instant::now(), listener: None });
         Some(id)

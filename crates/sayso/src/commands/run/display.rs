@@ -157,7 +157,8 @@ fn spent(used: &Amounts) -> String {
     used.iter().map(part).collect()
 }
 
-pub fn summary(project: &Project, report: &Report) -> Result {
+/// `again` is the command that goes on with the run.
+pub fn summary(project: &Project, report: &Report, again: &str) -> Result {
     if project.json {
         return ui::json(&json!(report));
     }
@@ -204,8 +205,11 @@ pub fn summary(project: &Project, report: &Report) -> Result {
             Some("Nothing more will run; --new starts another run.".into())
         }
         RunState::Succeeded => None,
-        RunState::Waiting => Some("Then run the same command again.".into()),
-        _ => Some("The same command again goes on from here.".into()),
+        RunState::Waiting => Some(format!("Then: {again}")),
+        _ => Some(format!(
+            "To go on from here{}: {again}",
+            if report.failed.is_empty() { "" } else { ", once that is mended" }
+        )),
     });
     notes.iter().try_for_each(|note| ui::line(&format!("  {}", paint(PLAIN, note))))
 }

@@ -3,13 +3,15 @@
 mod display;
 
 use std::{
+    collections::BTreeSet,
     net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use sayso_core::{
-    Caller, Problem, Problems, SourceFile, check_name,
+    Caller, Problem, Problems, Reason, SourceFile, check_name,
+    config::Config,
     ledger::runs::{self, RunState},
     router::Routing,
     workload::Workload,
@@ -26,6 +28,7 @@ use super::gateway;
 use crate::{
     failure::{Failure, Result},
     project::{self, Project},
+    ui::shell_word,
 };
 
 #[derive(clap::Args)]
@@ -40,10 +43,10 @@ Examples:
 pub struct Args {
     #[arg(value_name = "WORKLOAD.toml")]
     pub workload: PathBuf,
-    /// The run's name [default: the workload's]
+    /// The run [default: the latest of the workload's]
     #[arg(long, value_name = "NAME", value_parser = check_name)]
     run: Option<String>,
-    /// Start another run, as NAME-2 and so on
+    /// Start another run, as NAME-2 and so on. It does all the work again, writes included
     #[arg(long)]
     new: bool,
     /// Stay until a person has decided, rather than exit
@@ -55,7 +58,7 @@ pub struct Args {
     /// adaptive, always-reuse or always-delegate
     #[arg(long)]
     routing: Option<Routing>,
-    /// Show what command workers print on stderr, which can hold protected data
+    /// Show what command workers print on stderr, and providers' errors, which can hold protected data
     #[arg(long)]
     show_output: bool,
 }
@@ -76,7 +79,7 @@ pub async fn run(project: &Project, args: Args) -> Result {
     let _ = server.await;
     gateway.runtime().close().await;
     let report = governed?;
-    display::summary(project, &report)?;
+    display::summary(project, &report, &again(project, &args, &report.run))?;
     if report.state == RunState::Succeeded { Ok(()) } else { Err(Failure::Refused(Vec::new())) }
 }
 
@@ -87,7 +90,18 @@ async fn govern(
     runtime: &Runtime,
     port: u16,
 ) -> Result<Report> {
-    workload.check_against(&runtime.applied(), file).map_err(usage)?;
+    let (applied, beside) = (runtime.applied(), args.workload.with_file_name(project::CONFIG));
+    if let Some((beside, used)) =
+        beside.canonicalize().ok().zip(project.config_path().ok().and_then(|it| it.canonicalize().ok()))
+        && beside != used
+    {
+        log::warn!(
+            "the config is {}, not the one beside the workload; --config names another",
+            used.display()
+        );
+    }
+    workload.check_against(&applied, file).map_err(usage)?;
+    check_variables(&workload, applied.config())?;
     let site = site(project, args, runtime, port)?;
     let crew =
         Workers::new(workload.clone(), &site).await.map_err(|problem| Failure::Usage(vec![problem]))?;
@@ -102,7 +116,12 @@ async fn govern(
     ran.map_err(|error| {
         let problem = Problem::error(format!("{name}: {error}"));
         Failure::Refused(vec![match error {
-            Error::Changed | Error::Refused(_) => problem.help("--new starts another run"),
+            Error::Refused(refusal) if refusal.reason == Reason::Halted => {
+                Problem::error(format!("{name}: the run is halted")).help("`sayso resume` lifts that")
+            }
+            Error::Changed | Error::Refused(_) => {
+                problem.help("--new starts another run, which does all the work again, writes included")
+            }
             Error::Busy => problem.help("wait for it, or start another with --new"),
             Error::Lost => problem,
             Error::Store(error) => return error.into(),
@@ -110,21 +129,41 @@ async fn govern(
     })
 }
 
-/// The latest of NAME, NAME-2 and so on, or with `--new` the next.
+/// With no `--run`, the latest of the workload's own among NAME, NAME-2 and so on. With `--new`, the first that is free.
 async fn choose_run(runtime: &Runtime, workload: &Workload, args: &Args) -> Result<Caller> {
-    let base = args.run.as_ref().unwrap_or(&workload.name);
-    let numbered = |number: u32| {
-        Caller::local(&workload.caller).in_run(&if number > 1 {
-            format!("{base}-{number}")
-        } else {
-            base.clone()
-        })
-    };
-    let mut free = 1;
-    while runtime.store().read(|tables| runs::exists(tables, &numbered(free))).await? {
-        free += 1;
+    let (base, mut latest) = (args.run.as_ref().unwrap_or(&workload.name), None);
+    let named = |name: &str| Caller::local(&workload.caller).in_run(name);
+    let (mut next, mut number) = (named(base), 1);
+    while (args.new || args.run.is_none())
+        && let Some(of) = runtime.store().read(|tables| runs::workload_of(tables, &next)).await?
+    {
+        number += 1;
+        let taken = std::mem::replace(&mut next, named(&format!("{base}-{number}")));
+        latest = (of == workload.name && !args.new).then_some(taken).or(latest);
     }
-    Ok(numbered(if args.new { free } else { free - 1 }))
+    Ok(latest.unwrap_or(next))
+}
+
+/// The command that goes on with this run.
+fn again(project: &Project, args: &Args, run: &str) -> String {
+    let worker = args.worker.iter().map(|name| format!(" --worker {}", shell_word(name)));
+    let routing = args.routing.iter().map(|routing| format!(" --routing {routing}"));
+    let (file, more) = (args.workload.to_string_lossy(), String::from_iter(worker.chain(routing)));
+    format!("sayso run {} --run {}{more}{}", shell_word(&file), shell_word(run), project.options())
+}
+
+/// So that a key which is not set stops the run before it starts.
+fn check_variables(workload: &Workload, config: &Config) -> Result {
+    let used = workload.tasks.values().filter_map(|task| workload.worker_of(task)?.1.model.as_ref());
+    for (name, model) in
+        BTreeSet::from_iter(used).into_iter().filter_map(|name| config.models.get_key_value(name))
+    {
+        let mut texts = model.key.iter().chain(&model.name).chain(model.headers.values()).chain([&model.url]);
+        texts
+            .try_for_each(|text| expand(text, &Machine).map(drop))
+            .map_err(|why| Failure::usage(format!("the model `{name}`: {why}")))?;
+    }
+    Ok(())
 }
 
 fn site(project: &Project, args: &Args, runtime: &Runtime, port: u16) -> Result<Site> {
