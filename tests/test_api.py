@@ -44,7 +44,7 @@ def test_every_route_needs_a_live_token_and_no_foreign_origin(project, shop):
     del anonymous.http.headers["Authorization"]
     paths = expect(anonymous.http.get(f"{shop.served.url}/openapi.json"), 200)["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(routes) == 17
+    assert len(routes) == 18
 
     for method, path in routes:
         url, body = shop.served.url + path.format(id=id, name="shop.pay"), {"tool": "shop.look"}
@@ -264,6 +264,58 @@ def close(api, ticket=7, **options):
     return api.propose("crm.close", {"ticket": ticket}, **options)
 
 
+def test_only_a_live_host_acts_under_its_own_grants(project):
+    shop, host = hosting(project)
+    grant = expect(host.http.post("grants", json={"exercise": {"crm.close": "7"}}), 201)
+    twin, stranger = shop.api(*HOST), shop.api("--caller", "stranger", "--host")
+
+    def under(api, ticket=7, **headers):
+        body = {"tool": "crm.close", "args": {"ticket": ticket}}
+        return api.http.post("actions", json=body, headers={"Sayso-Grant": grant["id"], **headers})
+
+    expect(under(twin, 8), 403, reason="RESOURCE_NOT_GRANTED")
+    for refused in (under(stranger), under(shop.api()), under(host, **{"Sayso-Run": "other"})):
+        expect(refused, 403, id=None)
+    project.run("key", "revoke", project.json("key", "list")[1]["id"])
+    expect(under(twin), 401)
+    assert expect(under(host), 200)["permit"]["args"] == {"ticket": 7}
+
+
+def test_a_hosted_fact_is_given_once_and_only_by_its_host(project):
+    fact = 'facts.open = { tool = "crm.open", args = { ticket = "{ticket}" }, timeout = "2s" }\nlock = "all"'
+    policy = 'permit (principal, action == Action::"crm.close", resource) when { context.facts.open };'
+    shop, host = hosting(project, f'{fact}\n[tools."crm.open"]\neffect = "read"', policy)
+    expect(host.http.put("tools/crm.open", json=CLOSE), 200)
+    plain, stranger = shop.api(), shop.api("--caller", "stranger", "--host")
+    yes = {"state": "succeeded", "result": True}
+
+    # A host that walks away holds up the lock only until the fact's timeout.
+    left = expect(close(host, 6), 428, tool="crm.open", args={"ticket": 6})["id"]
+    asked = expect(close(host), 428, args={"ticket": 7})["id"]
+    expect(plain.http.post(f"lookups/{asked}", json=yes), 403)
+    expect(stranger.http.post(f"lookups/{asked}", json=yes), 404)
+    expect(host.http.post(f"lookups/{asked}", json=yes), 200, state="running")
+    expect(host.http.post(f"lookups/{asked}", json=yes), 404)
+    expect(host.http.post(f"lookups/{left}", json=yes), 403, reason="state_unavailable")
+
+
+def test_a_step_tells_a_replay_and_leaves_the_rules_for_repeats_in_force(project):
+    shop = Shop(project, does="fail")
+    api = shop.api()
+
+    def at(step, tool="shop.pay", **args):
+        body = {"tool": tool, "args": {"order": "a", **args}}
+        return api.http.post("actions", json=body, headers={"Sayso-Step": step})
+
+    expect(at("one"), 200, state="failed", reason="permitted")
+    expect(at("one"), 200, state="failed", reason="repeat")
+    expect(at("two"), 202, reason="repeat_after_failure")
+    expect(at("one", order="b"), 200, reason="permitted")
+    for _ in range(2):
+        expect(at("one", "shop.look"), 200, reason="permitted")
+    assert len(shop.mock.effects()) == 4
+
+
 def test_registering_a_tool_validates_the_rules_on_it(project):
     policy = 'permit (principal, action == Action::"crm.close", resource) when { context.args.ticket < 100 };'
     shop = Shop(project, config=CRM, policy=policy)
@@ -406,7 +458,7 @@ def test_schemathesis_finds_no_server_error_and_no_response_outside_the_schema(p
     shown, _ = process.communicate()
 
     assert process.returncode == 0, shown
-    assert "Tested: 17" in shown, shown
+    assert "Tested: 18" in shown, shown
     assert len(project.json("log")) > before + 1
     project.run("verify")
 

@@ -35,6 +35,8 @@ pub struct Applied {
     tools: IndexMap<String, Arc<Tool>>,
     /// By server, the patterns of all its tools. Empty if nothing at all is masked.
     membrane: HashMap<String, Masks>,
+    /// The hosted servers whose tools are all known, as in a draft just after `describe`.
+    described: Vec<String>,
     /// By the names that MCP clients see: alone, then beside other servers.
     exposed: HashMap<Option<String>, HashMap<String, Option<Arc<Tool>>>>,
 }
@@ -56,7 +58,8 @@ impl Applied {
         };
         let has_membrane = bundle.config.tools.values().any(ToolConfig::masks_anything);
         let membrane = bundle.config.servers.keys().filter(|_| has_membrane).map(of_server).collect();
-        let mut applied = Self { version, bundle, policy, tools, membrane, exposed: HashMap::new() };
+        let mut applied =
+            Self { version, bundle, policy, tools, membrane, described: Vec::new(), exposed: HashMap::new() };
         for tool in applied
             .tools
             .values()
@@ -85,6 +88,10 @@ impl Applied {
 
     pub fn with_version(self, version: u64) -> Self {
         Self { version, ..self }
+    }
+
+    pub fn with_described(self, described: Vec<String>) -> Self {
+        Self { described, ..self }
     }
 
     pub fn version(&self) -> u64 {
@@ -128,6 +135,7 @@ impl Applied {
         let servers = self.config().servers.iter();
         servers
             .filter(|(name, it)| it.hosted || !self.bundle.servers.contains_key(*name))
+            .filter(|(name, _)| !self.described.contains(name))
             .map(|(name, _)| name.as_str())
     }
 

@@ -26,6 +26,8 @@ pub struct Call {
     /// The same for every call by this caller to this tool with these arguments, in any run.
     pub(crate) fingerprint: Hash,
     pub(crate) key: Option<Hash>,
+    /// Whether that is only its step's. It then tells a replay, and says nothing of what the agent means.
+    pub(crate) is_step: bool,
     /// What it would take from its budgets, or why that cannot be said.
     pub(crate) charges: Result<Vec<Charge>, Ruling>,
     /// The same for its caller's grant, if that has one.
@@ -33,7 +35,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// `args` are the real values. `proposal` gives only the key, and the method that stands in for the tool.
+    /// `args` are the real values. `proposal` gives only the key or step, and the method that stands in for the tool.
     pub(crate) fn admit(
         tool: &Arc<Tool>,
         caller: &Caller,
@@ -41,8 +43,9 @@ impl Call {
         proposal: &Proposal,
         site: Site<'_>,
     ) -> Result<Self, Refusal> {
+        let step = proposal.step.as_deref().filter(|_| proposal.key.is_none() && tool.takes_steps());
         let Admitted { args, resources, environment, key } =
-            tool.admit(args, &caller.name, proposal.key.as_deref(), site)?;
+            tool.admit(args, &caller.name, (proposal.key.as_deref(), step), site)?;
         Ok(Self {
             args_json: raw(&args)
                 .ok_or_else(|| Refusal::new(Reason::InvalidArguments, "the arguments are not JSON"))?,
@@ -58,6 +61,7 @@ impl Call {
             resources,
             environment,
             key,
+            is_step: step.is_some(),
         })
     }
 

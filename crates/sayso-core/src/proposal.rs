@@ -20,6 +20,8 @@ pub struct Proposal {
     pub expect: Vec<Value>,
     /// An idempotency key.
     pub key: Option<String>,
+    /// A place in the host's program. With no key, the same write from the same place runs once.
+    pub step: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +38,7 @@ impl Proposal {
     }
 
     pub fn of(tool: ToolRef, args: Object) -> Self {
-        Self { tool, args, via: None, justification: None, expect: Vec::new(), key: None }
+        Self { tool, args, via: None, justification: None, expect: Vec::new(), key: None, step: None }
     }
 }
 

@@ -9,6 +9,6 @@ mod gateway;
 mod upstream;
 mod wire;
 
-pub use gateway::Gateway;
+pub use gateway::{Gateway, HostRead};
 pub use upstream::{Health, Servers, Web};
 pub use wire::framing::{Events, Frame};

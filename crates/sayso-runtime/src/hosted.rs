@@ -4,14 +4,11 @@
 use sayso_core::{
     ActionId, Caller, Problem, Problems, State,
     ledger::{self, Outcome, Result},
-    text::clip,
+    tool::Hosted,
 };
 use sayso_store::Durability;
-use serde_json::Value;
 
 use crate::{ApplyError, Runtime};
-
-const MAX_NAME: usize = 128;
 
 impl Runtime {
     /// Puts a hosted tool's definition in force at once, if the rules validate against it. Returns
@@ -20,17 +17,10 @@ impl Runtime {
         &self,
         host: &Caller,
         name: &str,
-        mut definition: Value,
+        tool: Hosted,
     ) -> std::result::Result<u64, ApplyError> {
         let invalid = |message: String| ApplyError::Invalid(Problems::from(Problem::error(message)));
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        let parts = name
-            .split_once('.')
-            .filter(|(_, own)| !own.is_empty() && name.len() <= MAX_NAME && name.bytes().all(plain));
-        let (server, own) = parts.ok_or_else(|| {
-            invalid(format!("`{}` is not SERVER.TOOL in letters, digits, `_` and `-`", clip(name, 80)))
-        })?;
-        definition["name"] = own.into();
+        let (server, own, definition) = tool.define(name).map_err(invalid)?;
         loop {
             let applied = self.refresh().await?;
             if !applied.config().servers.get(server).is_some_and(|server| server.hosted) {
@@ -45,8 +35,6 @@ impl Runtime {
                 .or_default()
                 .tools
                 .insert(own.to_owned(), definition.clone());
-            sayso_core::tool::check_schema(&definition["inputSchema"])
-                .map_err(|why| invalid(format!("`inputSchema` is invalid: {why}")))?;
             if bundle == *applied.bundle() {
                 return Ok(applied.version());
             }

@@ -21,6 +21,18 @@ impl Runtime {
         Ok((written.await?.value, token))
     }
 
+    /// A token for the program that started this process. It is stored nowhere, and ends with the process.
+    /// None if one has been made already.
+    pub fn embed(&self, caller: Caller) -> Option<String> {
+        let token = format!("{TOKEN_PREFIX}{}", self.secret().0);
+        self.0.embedder.set((keys::digest(&token), caller)).ok().map(|()| token)
+    }
+
+    pub fn identify_embedder(&self, token: &str) -> Option<Caller> {
+        let (digest, caller) = self.0.embedder.get()?;
+        (*digest == keys::digest(token)).then(|| caller.clone())
+    }
+
     /// Revokes the live keys with this id or name, and returns them.
     pub async fn revoke_keys(&self, id_or_name: &str, by: &str) -> Result<Vec<Key>> {
         let (wanted, by) = (id_or_name.to_owned(), by.to_owned());

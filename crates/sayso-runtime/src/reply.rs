@@ -88,6 +88,8 @@ impl Reply {
             (_, Some(Outcome { cause: Cause::NotSent, .. })) => {
                 format!("The call was not sent{note}. Nothing happened, so it is safe to try later.")
             }
+            // A result of null is stored as none.
+            (State::Succeeded, Some(outcome)) if outcome.note.is_empty() => String::new(),
             (State::Succeeded, Some(_)) => format!("The call succeeded{note}."),
             (_, Some(_)) => format!("The call failed{note}."),
             (state, None) => format!(

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use sayso_core::{
-    Applied, Bundle, Problem, Problems, Timestamp, World,
+    Applied, Bundle, Caller, Problem, Problems, Timestamp, World,
     ledger::{Process, Result, StoreError, applied, keys::Key},
 };
 use sayso_evidence::Hash;
@@ -29,6 +29,8 @@ pub(crate) struct Inner {
     /// So that a burst of stale decisions compiles the new policy once.
     reloading: tokio::sync::Mutex<()>,
     pub known_keys: Mutex<HashMap<Hash, Key>>,
+    /// The digest of a token that this process alone knows, and its holder.
+    pub embedder: OnceLock<(Hash, Caller)>,
     pub process: Arc<Process>,
     pub workload: Arc<Workload>,
     pub on_waiting: OnceLock<OnWaiting>,
@@ -69,6 +71,7 @@ impl Runtime {
             applied: Mutex::new(applied),
             reloading: Default::default(),
             known_keys: Mutex::default(),
+            embedder: OnceLock::new(),
             workload: Arc::default(),
             on_waiting: OnceLock::new(),
             runs: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use http::{HeaderMap, Uri, header};
+use http::{HeaderMap, HeaderValue, Uri, header};
 use sayso_core::{
     Approver, Caller, check_name,
     ledger::{grants, keys::Key},
@@ -12,6 +12,7 @@ use sayso_runtime::Runtime;
 use crate::refused::Refused;
 
 const RUN: &str = "sayso-run";
+const GRANT: &str = "sayso-grant";
 pub const UNKNOWN_TOKEN: &str = "this token is unknown or revoked";
 
 /// Whether a browser sent this from another site.
@@ -35,6 +36,8 @@ pub fn is_foreign(head: &HeaderMap, listed: &[String]) -> bool {
 pub enum Bearer {
     Key(Key),
     Grant(Caller),
+    /// The program that started this process.
+    Embedder(Caller),
 }
 
 impl Bearer {
@@ -43,6 +46,26 @@ impl Bearer {
     pub async fn of(runtime: &Runtime, head: &HeaderMap) -> Result<Self, Refused> {
         let token =
             bearer_token(head).ok_or_else(|| Refused::unauthorized("send `Authorization: Bearer TOKEN`"))?;
+        let bearer = Self::of_token(runtime, token).await?;
+        match head.get(GRANT) {
+            Some(named) => Box::pin(bearer.under(runtime, head, named)).await,
+            None => Ok(bearer),
+        }
+    }
+
+    /// A host acts under one of its own grants, and so can run hosted tools for a child.
+    async fn under(self, runtime: &Runtime, head: &HeaderMap, grant: &HeaderValue) -> Result<Self, Refused> {
+        let host = self.live(runtime).await?.host(head)?;
+        let id = String::from_utf8_lossy(grant.as_bytes()).parse().map_err(Refused::bad_request)?;
+        let unknown = || Refused::forbidden(format!("there is no grant {id} that this token may act under"));
+        let holder = runtime.holder(&host, id).await?.ok_or_else(unknown)?;
+        Ok(Self::Grant(Caller { is_host: true, ..holder }))
+    }
+
+    async fn of_token(runtime: &Runtime, token: &str) -> Result<Self, Refused> {
+        if let Some(caller) = runtime.identify_embedder(token) {
+            return Ok(Self::Embedder(caller));
+        }
         match runtime.identify_grant(token).await? {
             Some(holder) => Ok(Self::Grant(holder)),
             None => runtime
@@ -65,6 +88,7 @@ impl Bearer {
                     runtime.store().read(|tables| grants::check(tables, &holder, runtime.now())).await?;
                 ended.map_or(Ok(Self::Grant(holder)), |refusal| Err(refusal.into()))
             }
+            Self::Embedder(_) => Ok(self),
         }
     }
 
@@ -72,7 +96,7 @@ impl Bearer {
     pub fn own_caller(&self) -> Option<Caller> {
         match self {
             Self::Key(key) => key.caller(),
-            Self::Grant(holder) => Some(holder.clone()),
+            Self::Grant(holder) | Self::Embedder(holder) => Some(holder.clone()),
         }
     }
 
@@ -85,6 +109,7 @@ impl Bearer {
         match self {
             Self::Key(key) => (&key.name, key.kind.as_str()),
             Self::Grant(holder) => (&holder.name, "grant"),
+            Self::Embedder(host) => (&host.name, "host"),
         }
     }
 
@@ -98,6 +123,9 @@ impl Bearer {
             None => Ok(caller),
             Some(_) if !caller.is_host => {
                 Err(Refused::forbidden("only a key made with `--host` may name a run"))
+            }
+            Some(_) if caller.grant.is_some() => {
+                Err(Refused::forbidden("a grant fixes its run; leave out Sayso-Run"))
             }
             Some(run) => {
                 Ok(caller.in_run(&run.map_err(|why| Refused::bad_request(format!("Sayso-Run: {why}")))?))

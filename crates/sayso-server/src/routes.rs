@@ -25,12 +25,19 @@ pub struct Routes {
     gateway: Arc<Gateway>,
     mcp: Endpoint,
     models: Boundary,
+    lookups: api::Lookups,
     origins: Vec<String>,
 }
 
 impl Routes {
     pub fn new(gateway: Arc<Gateway>, origins: Vec<String>) -> Self {
-        Self { mcp: Endpoint::new(gateway.clone()), models: Boundary::new(gateway.clone()), gateway, origins }
+        Self {
+            mcp: Endpoint::new(gateway.clone()),
+            models: Boundary::new(gateway.clone()),
+            lookups: Default::default(),
+            gateway,
+            origins,
+        }
     }
 
     pub async fn handle(&self, request: Request<Incoming>) -> Response<Body> {
@@ -63,7 +70,7 @@ impl Routes {
                     "sayso serves /v1/chat/completions, /v1/responses and /v1/models; a base URL ends in /v1";
                 Ok(Refused::not_found(why).for_model_client())
             }
-            ("v1", _) => api::handle(&self.gateway, request).await,
+            ("v1", _) => api::handle(&self.gateway, &self.lookups, request).await,
             ("healthz", None) => Ok(self.health()),
             ("openapi.json", None) if request.method() == Method::GET => Ok(api::document()),
             _ => Err(Refused::not_found("there is nothing here; see /mcp, /v1 and /openapi.json")),

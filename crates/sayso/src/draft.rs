@@ -25,10 +25,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Starts the files' servers in `servers`. One that does not answer keeps its definitions in `current`.
+    /// Starts the files' servers in `servers`. One that does not answer keeps its definitions in `current`,
+    /// and so does a hosted one that is not `described`.
     pub async fn gather(
         files: &Files,
         current: &Bundle,
+        described: Definitions,
         servers: &Servers,
         patience: Duration,
     ) -> Result<Self> {
@@ -41,6 +43,8 @@ impl Draft {
 
         let mut definitions: Definitions = current.servers.clone();
         definitions.retain(|name, _| files.config.servers.contains_key(name));
+        let names = described.keys().cloned().collect();
+        definitions.extend(described);
         let mut unreached = Vec::new();
         for (name, answer) in answers {
             match answer {
@@ -60,7 +64,7 @@ impl Draft {
                 }
             }
         }
-        let applied = Arc::new(Applied::new(0, files.bundle(definitions))?);
+        let applied = Arc::new(Applied::new(0, files.bundle(definitions))?.with_described(names));
         let mut problems = [unreached.clone(), applied.problems(Some(&files.config_file))].concat();
         if applied.policy().rules().is_empty() {
             problems.push(

@@ -5,6 +5,8 @@ use std::{io, process::ExitCode};
 use sayso_core::{Problem, Problems};
 use sayso_runtime::{ApplyError, StoreError};
 
+use serde_json::json;
+
 use crate::ui;
 
 #[derive(Debug)]
@@ -36,6 +38,14 @@ impl Failure {
             problem.help = Some(help.into());
         }
         self
+    }
+
+    /// For a program that started this one: it reads the problems from stdout, and shows them itself.
+    pub fn told_to_parent(self) -> Self {
+        let (Self::Refused(problems) | Self::Usage(problems)) = &self else { return self };
+        let text: String = problems.iter().map(ui::render).collect();
+        let told = ui::json(&json!({ "error": anstream::adapter::strip_str(text.trim_end()).to_string() }));
+        told.map_or(self, |()| Self::Usage(Vec::new()))
     }
 
     pub fn report(self, json: bool) -> ExitCode {

@@ -3,6 +3,7 @@
 mod changes;
 mod cli;
 mod commands;
+mod describe;
 mod draft;
 mod failure;
 mod impact;

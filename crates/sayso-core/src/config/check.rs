@@ -105,6 +105,7 @@ fn server_problem(name: &str, server: &ServerConfig) -> Option<(&'static str, Pr
         return Some(("", Problem::error(format!("`{name}` cannot name a server")).help(help)));
     }
     match (&server.command, &server.url) {
+        _ if !server.hosted && !server.describe.is_empty() => misplaced("describe", "hosted = true"),
         (None, None) if server.hosted => None,
         _ if server.hosted => Some(("hosted", Problem::error("a hosted server has no `command` or `url`"))),
         (Some(_), Some(_)) | (None, None) => Some((

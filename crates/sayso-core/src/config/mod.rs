@@ -84,6 +84,9 @@ pub struct ServerConfig {
     /// Its tools run in the calling program, which registers them.
     #[serde(skip_serializing_if = "is_default")]
     pub hosted: bool,
+    /// For a hosted server: a command that declares its tools, so that `check` and `apply` know them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub describe: Vec<String>,
     /// The MCP revision to speak, where the one that sayso would pick does not suit.
     #[serde(skip_serializing_if = "is_default")]
     pub protocol: Option<Revision>,
@@ -166,6 +169,7 @@ impl Config {
         let mut config = self.clone();
         for server in config.servers.values_mut() {
             let values = server.env.values_mut().chain(server.headers.values_mut());
+            let values = values.chain(server.describe.iter_mut().skip(1));
             values.chain(&mut server.args).chain(&mut server.url).for_each(|value| *value = LEFT_OUT.into());
         }
         for model in config.models.values_mut() {

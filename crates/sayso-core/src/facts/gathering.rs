@@ -194,8 +194,7 @@ impl<'a> Gathering<'a> {
         let mut fetch = Fetch { fact: fact.name.clone(), recipe: fact.recipe.clone(), ..Fetch::default() };
         let source = match (&fact.config.tool, &fact.config.url) {
             (Some(name), _) => {
-                let tool =
-                    applied.tool(name).filter(|tool| tool.effect() == Effect::Read && !tool.is_hosted());
+                let tool = applied.tool(name).filter(|tool| tool.effect() == Effect::Read);
                 let tool = tool.ok_or_else(|| format!("`{name}` is not an applied read tool"))?;
                 let fill = |world: &dyn World| {
                     let filled =

@@ -233,7 +233,7 @@ fn record(
         facts: findings.facts.as_ref().filter(|_| !findings.fetches.is_empty()).map(Cow::Borrowed),
         fetches: findings.fetches.as_slice().into(),
         locks: decision.locks.as_ref().map_or(&[][..], |seen| &seen.names).into(),
-        key: call.and_then(|call| call.key),
+        key: call.filter(|call| !call.is_step).and_then(|call| call.key),
         budgets: plan.budgets.clone(),
         approvers: claimed
             .iter()

@@ -194,6 +194,11 @@ impl Tool {
         for template in probe.args.values().chain([&probe.equals]).flat_map(Template::all_in) {
             self.check_holes(&template.map_err(Problem::error)?)?;
         }
+        let server = probe.tool.split_once('.').and_then(|(name, _)| applied.config().servers.get(name));
+        if server.is_some_and(|server| server.hosted) {
+            let problem = Problem::error(format!("`{}` is hosted, so it cannot be a probe", probe.tool));
+            return Err(problem.help("a probe runs when no host is there: use a server's tool"));
+        }
         facts::check_read(applied, &probe.tool, probe.args.keys(), "a probe")
     }
 

@@ -6,6 +6,7 @@ mod check;
 mod definition;
 mod exposed;
 pub(crate) mod fingerprint;
+mod hosted;
 mod json_schema;
 mod shape;
 pub(crate) mod types;
@@ -19,8 +20,9 @@ pub use self::{
     admit::{Admitted, MAX_RESOURCES},
     charges::{Charge, MAX_AMOUNT},
     definition::{Definitions, GET_PROMPT, READ_RESOURCE, ServerDefinition, same_schema},
+    hosted::Hosted,
     shape::{Field, Fields, Shape},
-    types::Site,
+    types::{Site, remove_float_noise},
 };
 pub(crate) use self::{check::config_problems, values::Values};
 use crate::{

@@ -81,10 +81,7 @@ fn number(value: &Value, places: u32) -> Result<Value, String> {
     };
     let precise = exact(written.as_str()).ok_or("has too many digits")?;
     let rounded = precise.round_dp(places).normalize();
-    // A float's error shows as a long tail of digits, far below the last place that counts.
-    let is_noise = (15..=17).contains(&precise.mantissa().unsigned_abs().to_string().len())
-        && (precise - rounded).abs() < Decimal::new(1, places + 5);
-    if precise != rounded && !is_noise {
+    if precise != rounded && !is_noise(precise, places) {
         return Err(match places {
             0 => "must be a whole number".into(),
             _ => format!("may have at most {places} decimal places"),
@@ -98,6 +95,30 @@ fn number(value: &Value, places: u32) -> Result<Value, String> {
         Value::String(_) => text.into(),
         _ => Value::Number(text.parse().map_err(|_| "must be a number")?),
     })
+}
+
+/// A float's error shows as a long tail of digits, far below the last place that counts.
+fn is_noise(precise: Decimal, places: u32) -> bool {
+    (15..=17).contains(&precise.mantissa().unsigned_abs().to_string().len())
+        && (precise - precise.round_dp(places)).abs() < Decimal::new(1, places + 5)
+}
+
+/// For what a host program has computed: 39.980000000000004 becomes 39.98, which a rule can read. No type
+/// says that a tiny number is meant as 0, so that one stays.
+pub fn remove_float_noise(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(remove_float_noise),
+        Value::Object(members) => members.values_mut().for_each(remove_float_noise),
+        Value::Number(number) if number.as_str().len() > 15 => {
+            let noisy = exact(number.as_str()).filter(|it| it.scale() > 4 && is_noise(*it, 4));
+            let meant = noisy.map(|it| it.round_dp(4).normalize()).filter(|it| !it.is_zero());
+            let text = meant.map(|it| format!("{it}{}", if it.is_integer() { ".0" } else { "" }));
+            if let Some(Ok(meant)) = text.map(|text| text.parse()) {
+                *number = meant;
+            }
+        }
+        _ => {}
+    }
 }
 
 fn path(text: &str, base: Option<&str>, site: Site<'_>) -> Result<String, String> {

@@ -12,10 +12,11 @@ use sayso_core::{
 };
 use sayso_runtime::{Reply, StoreError};
 use serde_json::Value;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Gateway, Handled, Session,
+    Gateway, Handled, HostRead, Session,
     forward::{Forward, late_outcome},
     insistent::Insistent,
     not_found, parking, replies,
@@ -112,13 +113,15 @@ impl Gateway {
     /// A call from a door that is not MCP. It goes on if the future is dropped, but claims no
     /// approval after that. `hold` is how long to wait for a person.
     pub async fn call(
-        self: &Arc<Self>,
+        self: Arc<Self>,
         caller: Caller,
         proposal: Proposal,
         hold: Duration,
+        host: Option<mpsc::Sender<HostRead>>,
     ) -> Result<Reply, StoreError> {
         let (mut turn, _listening) =
             Turn::detached(Session::for_one_request(caller, None), false, CancellationToken::new());
+        turn.host = host.map(Into::into);
         let gateway = self.clone();
         let call = async move { gateway.call_and_hold(&mut turn, &proposal, &mut Object::new(), hold).await };
         Insistent::new(self.tasks.track_future(call)).await

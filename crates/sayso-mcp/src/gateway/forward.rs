@@ -98,7 +98,7 @@ impl Executor for Forward<'_> {
     }
 
     fn fetch(&self, lookup: &Lookup) -> impl Future<Output = Outcome> + Send {
-        self.gateway.look_up(self.turn.session.peer.0.clone(), lookup)
+        self.gateway.look_up(self.turn.session.peer.0.clone(), self.turn.host.as_ref(), lookup)
     }
 
     fn caller_has_left(&self) -> bool {

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use sayso_core::{
-    Call, Offer,
+    Call, Offer, Span,
     facts::{Lookup, Source},
     ledger::{Cause, Outcome},
 };
-use tokio::time::timeout;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::{Mutex, mpsc, oneshot},
+    time::timeout,
+};
 
 use super::{
     Gateway, catalog,
@@ -18,8 +22,18 @@ use crate::{
     wire::{RpcError, code},
 };
 
+/// A fact that only the calling program can fetch, since the tool runs there.
+pub struct HostRead {
+    pub tool: String,
+    pub args: Box<RawValue>,
+    pub answer: oneshot::Sender<Outcome>,
+}
+
+/// A host makes one read at a time, and the time for each starts with its turn.
+pub(super) type Host = Mutex<mpsc::Sender<HostRead>>;
+
 impl Gateway {
-    pub(super) async fn look_up(&self, caller: Arc<str>, lookup: &Lookup) -> Outcome {
+    pub(super) async fn look_up(&self, caller: Arc<str>, host: Option<&Host>, lookup: &Lookup) -> Outcome {
         let patience = lookup.timeout();
         let silent =
             || Outcome::without_answer(Cause::Timeout, format!("it did not answer within {patience}"));
@@ -28,6 +42,9 @@ impl Gateway {
                 timeout(patience.duration(), Box::pin(self.web.get(url, headers)))
                     .await
                     .unwrap_or_else(|_| silent())
+            }
+            Source::Tool(call) if call.tool().is_hosted() => {
+                Box::pin(ask_host(host, call, patience)).await.unwrap_or_else(silent)
             }
             Source::Tool(call) => self.read_for_fact(caller, call, lookup).await.unwrap_or_else(silent),
         }
@@ -71,4 +88,19 @@ impl Gateway {
         }
         not_sent("its server is not running")
     }
+}
+
+/// None if it is not answered in time.
+async fn ask_host(host: Option<&Host>, call: &Call, patience: Span) -> Option<Outcome> {
+    let not_sent = |why| Outcome::without_answer(Cause::NotSent, why);
+    let Some(host) = host else {
+        return Some(not_sent("its tool is hosted, and the call is not from a host"));
+    };
+    let (host, (answer, answered)) = (host.lock().await, oneshot::channel());
+    let read = HostRead { tool: call.tool().name().to_owned(), args: call.args_json().to_owned(), answer };
+    let asked = async {
+        let _ = host.send(read).await;
+        answered.await.unwrap_or_else(|_| not_sent("its host has gone"))
+    };
+    timeout(patience.duration(), asked).await.ok()
 }

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use self::lookups::HostRead;
 use self::turn::Turn;
 pub(crate) use self::{
     session::Session,

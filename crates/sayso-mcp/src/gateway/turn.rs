@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Session;
+use super::{Session, lookups::Host};
 use crate::wire::{
     self, Answer, RpcError, code,
     incoming::{Rejection, Request},
@@ -37,6 +37,8 @@ pub struct Turn {
     pub log_level: Option<usize>,
     /// How often it was told that it is being held.
     pub held_ticks: u32,
+    /// Where the reads of hosted tools go, if the caller can make them.
+    pub(super) host: Option<Host>,
     sink: Sink,
     cancel: CancellationToken,
     answered: bool,
@@ -60,6 +62,7 @@ impl Turn {
             capabilities,
             log_level,
             held_ticks: 0,
+            host: None,
             sink,
             cancel,
             answered: false,
@@ -83,6 +86,7 @@ impl Turn {
                 capabilities,
                 log_level: None,
                 held_ticks: 0,
+                host: None,
                 sink,
                 cancel,
                 answered: true,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use super::{Call, Handled, no_such_action, shaped, shapes::Action, status_of};
+use super::{Call, Handled, lookups, no_such_action, shaped, shapes::Action, status_of};
 use crate::{
     access::UNKNOWN_TOKEN,
     refused::{Refused, respond},
@@ -41,6 +41,7 @@ struct Proposed {
     params(
         ("Idempotency-Key" = Option<String>, Header, description = "A repeat with this key waits for the first call and gets its answer", min_length = 1, max_length = 255),
         ("Sayso-Run" = Option<String>, Header, description = "The run; only for a host's key"),
+        ("Sayso-Step" = Option<String>, Header, description = "A place in the caller's program: with no key, the same write from there runs once", min_length = 1, max_length = 255),
         ("wait" = Option<u64>, Query, description = "If it needs a person, wait this many seconds and run it once approved", maximum = 300),
     ),
     responses(
@@ -48,6 +49,7 @@ struct Proposed {
         (status = 202, description = "It waits for a person. Once it is approved, propose it again", body = Action),
         (status = 403, description = "Denied", body = ActionOrError),
         (status = 409, description = "In conflict with another call", body = Action),
+        (status = 428, description = "Only for a host: a fact comes from one of its tools", body = lookups::Lookup),
         (status = 502, description = "Its outcome is unknown. Do not repeat it", body = Action),
         (status = 503, description = "Nothing ran: its server or the store is down", body = ActionOrError),
         (status = "4XX", description = "A bad request or token", body = ActionOrError),
@@ -69,22 +71,29 @@ pub(super) async fn propose(call: Call<'_>) -> Handled {
             ))
         }
     };
-    let (status, reply) = match proposal {
-        Ok(proposal) => {
-            call.gateway.call(caller, proposal, hold).await.map(|reply| (status_for(&reply), reply))?
+    match proposal {
+        Ok(proposal) => lookups::start(&call, caller, proposal, hold).await,
+        Err((status, refusal)) => {
+            answer_with(status, &Box::pin(call.runtime().refuse(&caller, None, refusal)).await?)
         }
-        Err((status, refusal)) => (status, Box::pin(call.runtime().refuse(&caller, None, refusal)).await?),
-    };
+    }
+}
+
+pub(super) fn answer(reply: &Reply) -> Handled {
+    answer_with(status_for(reply), reply)
+}
+
+fn answer_with(status: StatusCode, reply: &Reply) -> Handled {
     if reply.ruling.reason == Reason::KeyRevoked {
         return Err(Refused::unauthorized(UNKNOWN_TOKEN));
     }
-    Ok(respond(status, &Action::of_reply(&reply)))
+    Ok(respond(status, &Action::of_reply(reply)))
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "it only describes a response")]
-enum ActionOrError<'a> {
+pub(super) enum ActionOrError<'a> {
     Action(Box<Action<'a>>),
     Error(Refused),
 }
@@ -93,18 +102,21 @@ fn proposal(call: &Call<'_>, mut body: Value) -> Result<Proposal, String> {
     // Moved across as it was parsed, rather than built again.
     let moved = body.get_mut("args").and_then(Value::as_object_mut).map(std::mem::take);
     let Proposed { tool, args, justification, expect } = shaped(body)?;
-    let mut keys = call.head.headers.get_all("idempotency-key").iter().map(|key| key.to_str());
-    let key = match (keys.next(), keys.next()) {
-        (None, _) => None,
-        // The IETF draft puts it in quotes, and most clients do not.
-        (Some(Ok(key)), None) => {
-            Some(key.strip_prefix('"').and_then(|key| key.strip_suffix('"')).unwrap_or(key).to_owned())
+    let one = |name| {
+        let mut values = call.head.headers.get_all(name).iter().map(|value| value.to_str());
+        match (values.next(), values.next()) {
+            (None, _) => Ok(None),
+            // The IETF draft puts a key in quotes, and most clients do not.
+            (Some(Ok(text)), None) => Ok(Some(
+                text.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(text).to_owned(),
+            )),
+            _ => Err(format!("send one {name}, in visible ASCII")),
         }
-        _ => return Err("send one Idempotency-Key, in visible ASCII".into()),
     };
     Ok(Proposal {
         justification,
-        key,
+        key: one("Idempotency-Key")?,
+        step: one("Sayso-Step")?,
         expect: expect.unwrap_or_default(),
         ..Proposal::new(&tool, moved.or(args).unwrap_or_default())
     })
@@ -174,6 +186,8 @@ pub(super) async fn as_it_stands(call: &Call<'_>, id: ActionId) -> Handled {
 #[derive(Serialize, ToSchema)]
 struct Tools<'a> {
     tools: Vec<Tool<'a>>,
+    /// Whether this token is a host's, which may name runs and run hosted tools.
+    host: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -198,7 +212,8 @@ struct Tool<'a> {
     responses((status = 200, description = "With their schemas", body = Tools), (status = "4XX", description = "Refused", body = Refused)),
 )]
 pub(super) async fn tools(call: Call<'_>) -> Handled {
-    let shown = call.gateway.tools_for(&call.bearer.caller(&call.head.headers)?).await;
+    let caller = call.bearer.caller(&call.head.headers)?;
+    let shown = call.gateway.tools_for(&caller).await;
     let tools = shown.iter().map(|(tool, definition)| Tool {
         name: tool.name(),
         description: definition["description"].as_str(),
@@ -207,5 +222,5 @@ pub(super) async fn tools(call: Call<'_>) -> Handled {
         effect: tool.effect().as_str(),
         hosted: tool.is_hosted(),
     });
-    Ok(respond(StatusCode::OK, &Tools { tools: tools.collect() }))
+    Ok(respond(StatusCode::OK, &Tools { tools: tools.collect(), host: caller.is_host }))
 }

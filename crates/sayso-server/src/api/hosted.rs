@@ -5,10 +5,11 @@ use sayso_core::{
     ActionId,
     json::Object,
     ledger::{Cause, Outcome},
+    tool::Hosted,
 };
 use sayso_runtime::ApplyError;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Call, Handled, actions::as_it_stands, no_such_action, shapes::Action};
@@ -22,6 +23,9 @@ struct Definition {
     /// The JSON Schema of its arguments.
     #[schema(value_type = Object)]
     input_schema: Object,
+    /// That of its result, which gives a fact its type.
+    #[schema(value_type = Option<Object>)]
+    output_schema: Option<Object>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -44,10 +48,8 @@ struct Registered {
 )]
 pub(super) async fn register(mut call: Call<'_>, name: &str) -> Handled {
     let host = call.bearer.host(&call.head.headers)?;
-    let Definition { description, input_schema } = call.body().await?;
-    let definition =
-        json!({ "name": null, "description": description.unwrap_or_default(), "inputSchema": input_schema });
-    match call.runtime().register(&host, name, definition).await {
+    let Definition { description, input_schema, output_schema } = call.body().await?;
+    match call.runtime().register(&host, name, Hosted { description, input_schema, output_schema }).await {
         Ok(version) => Ok(respond(StatusCode::OK, &Registered { version })),
         Err(ApplyError::Store(error)) => Err(error.into()),
         Err(error) => Err(Refused::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string())),
@@ -56,17 +58,38 @@ pub(super) async fn register(mut call: Call<'_>, name: &str) -> Handled {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Report {
-    state: Ended,
-    /// Kept for a repeat with the same idempotency key. It is never evidence.
-    #[serde(default)]
-    result: Value,
+pub(super) struct Report {
+    pub state: Ended,
+    /// Kept for a repeat, if the permit says `keep`. It is never evidence.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Value, required = false)]
+    pub result: Option<Value>,
+}
+
+/// A result of null is still a result.
+fn present<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(value).map(Some)
+}
+
+impl Report {
+    pub fn outcome(self) -> Outcome {
+        let (cause, note) = match self.state {
+            Ended::Succeeded => (Cause::Answered, "its host kept no result"),
+            Ended::Failed => (Cause::ToolError, "its host kept no result"),
+            Ended::Unknown => (Cause::Raised, "the tool raised an error"),
+            Ended::NotRun => (Cause::NotSent, "its host did not run it"),
+        };
+        match self.result.filter(|_| matches!(cause, Cause::Answered | Cause::ToolError)) {
+            Some(result) => Outcome { cause, ..Outcome::answered(&result) },
+            None => Outcome::without_answer(cause, note),
+        }
+    }
 }
 
 /// `unknown` is for an error that says nothing of the tool's effect; `not_run` gives back all that the permit spent.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Ended {
+pub(super) enum Ended {
     Succeeded,
     Failed,
     Unknown,
@@ -89,18 +112,7 @@ enum Ended {
 )]
 pub(super) async fn report(mut call: Call<'_>, id: ActionId) -> Handled {
     let host = call.bearer.host(&call.head.headers)?;
-    let outcome = match call.body().await? {
-        Report { state: Ended::Succeeded, result } => Outcome::answered(&result),
-        Report { state: Ended::Failed, result } => {
-            Outcome { cause: Cause::ToolError, ..Outcome::answered(&result) }
-        }
-        Report { state: Ended::Unknown, .. } => {
-            Outcome::without_answer(Cause::Raised, "the tool raised an error")
-        }
-        Report { state: Ended::NotRun, .. } => {
-            Outcome::without_answer(Cause::NotSent, "its host did not run it")
-        }
-    };
+    let outcome = call.body::<Report>().await?.outcome();
     if call.runtime().report(&host, id, outcome).await?.is_some() {
         return as_it_stands(&call, id).await;
     }

@@ -3,6 +3,7 @@
 mod actions;
 mod grants;
 mod hosted;
+mod lookups;
 mod reviews;
 mod shapes;
 
@@ -25,6 +26,7 @@ use utoipa::{
     openapi::security::{Http, HttpAuthScheme, SecurityScheme},
 };
 
+pub use self::lookups::Lookups;
 use crate::{access::Bearer, refused::Refused};
 
 const MAX_WAIT: u64 = 300;
@@ -39,7 +41,7 @@ type Handled = Result<Response<Body>, Refused>;
         actions::propose, actions::show, actions::tools,
         reviews::list, reviews::approve, reviews::reject, reviews::revoke, reviews::reconcile,
         grants::delegate, grants::show, grants::revoke, grants::collect, grants::context, grants::publish, grants::spend,
-        hosted::register, hosted::report,
+        hosted::register, hosted::report, lookups::report,
     )
 )]
 struct Document;
@@ -59,12 +61,13 @@ pub fn document() -> Response<Body> {
 /// One request to the API, from a known token.
 struct Call<'a> {
     gateway: &'a Arc<Gateway>,
+    lookups: &'a Lookups,
     bearer: Bearer,
     head: Parts,
     upload: &'a mut Upload,
 }
 
-pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Handled {
+pub async fn handle(gateway: &Arc<Gateway>, lookups: &Lookups, request: Request<&mut Upload>) -> Handled {
     let ((head, upload), runtime) = (request.into_parts(), gateway.runtime());
     let (mut bearer, uri) = (Bearer::of(runtime, &head.headers).await?, head.uri.clone());
     let steps: Vec<&str> = uri.path().trim_matches('/').splitn(5, '/').skip(1).collect();
@@ -72,7 +75,7 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
         ["actions"] | ["actions", _, "approve" | "reject" | "revoke" | "reconcile" | "outcome"] => {
             Method::POST
         }
-        ["grants" | "artifacts" | "spend"] | ["grants", _, "revoke"] => Method::POST,
+        ["grants" | "artifacts" | "spend"] | ["grants", _, "revoke"] | ["lookups", _] => Method::POST,
         ["actions" | "grants", _]
         | ["grants", _, "artifact"]
         | ["tools" | "approvals" | "context" | "openapi.json"] => Method::GET,
@@ -88,10 +91,10 @@ pub async fn handle(gateway: &Arc<Gateway>, request: Request<&mut Upload>) -> Ha
         return Ok(response);
     }
     // The others check that in the transaction which records them.
-    if !matches!(steps[..], ["actions" | "artifacts" | "spend"]) {
+    if !matches!(steps[..], ["actions" | "artifacts" | "spend"] | ["lookups", _]) {
         bearer = bearer.live(runtime).await?;
     }
-    let call = Call { gateway, bearer, head, upload };
+    let call = Call { gateway, lookups, bearer, head, upload };
     match steps[..] {
         ["actions"] => actions::propose(call).await,
         _ => Box::pin(handle_other(call, &steps)).await,
@@ -119,6 +122,7 @@ async fn handle_other(call: Call<'_>, steps: &[&str]) -> Handled {
         ["actions", action, "revoke"] => reviews::revoke(call, id(action)?).await,
         ["actions", action, "reconcile"] => reviews::reconcile(call, id(action)?).await,
         ["actions", action, _] => hosted::report(call, id(action)?).await,
+        ["lookups", id] => lookups::report(call, id).await,
         ["tools", name] => hosted::register(call, name).await,
         ["tools"] => actions::tools(call).await,
         ["approvals"] => reviews::list(call).await,

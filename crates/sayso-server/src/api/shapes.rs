@@ -59,6 +59,8 @@ struct Permit<'a> {
     /// With no outcome by then, it is unknown.
     #[schema(value_type = String, format = DateTime)]
     deadline: Timestamp,
+    /// Whether a repeat could be given its result, so that the report should have it.
+    keep: bool,
 }
 
 impl<'a> Action<'a> {
@@ -79,10 +81,11 @@ impl<'a> Action<'a> {
                 .filter(|cause| *cause != Cause::Answered)
                 .map(Cause::as_str),
             expires: reply.expires,
-            permit: reply
-                .permit
-                .as_ref()
-                .map(|permit| Permit { args: permit.call().args_json(), deadline: permit.deadline() }),
+            permit: reply.permit.as_ref().map(|permit| Permit {
+                args: permit.call().args_json(),
+                deadline: permit.deadline(),
+                keep: permit.is_single(),
+            }),
             call: None,
             receipt: reply.receipt(),
         }

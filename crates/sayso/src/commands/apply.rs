@@ -5,7 +5,7 @@ use sayso_mcp::Servers;
 use serde_json::json;
 
 use crate::{
-    changes,
+    changes, describe,
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
     impact::Impact,
@@ -48,8 +48,9 @@ pub async fn run(project: &Project, args: Args) -> Result {
         )?;
         confirm("Start the servers that changed, to ask for their tools?")?;
     }
-    let servers = Servers::new(None);
-    let draft = Draft::gather(&files, current.bundle(), &servers, args.wait.duration()).await;
+    let (servers, wait) = (Servers::new(None), args.wait.duration());
+    let described = describe::hosted_tools(&files, wait).await?;
+    let draft = Draft::gather(&files, current.bundle(), described, &servers, wait).await;
     servers.stop().await;
     let draft = draft?;
     draft.accept(project.json)?;

@@ -10,6 +10,7 @@ use sayso_store::audit;
 use serde_json::json;
 
 use crate::{
+    describe,
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
     project::{self, Project},
@@ -45,9 +46,10 @@ pub async fn run(project: &Project, args: Args) -> Result {
         Some(mut reader) => Some(audit::snapshot(&mut *reader, |tables| applied::current(tables))?.1),
         None => None,
     };
-    let servers = Servers::new(None);
+    let (servers, wait) = (Servers::new(None), args.wait.duration());
+    let described = describe::hosted_tools(&files, wait).await?;
     let draft =
-        Draft::gather(&files, current.as_ref().unwrap_or(&Bundle::default()), &servers, args.wait.duration())
+        Draft::gather(&files, current.as_ref().unwrap_or(&Bundle::default()), described, &servers, wait)
             .await;
     servers.stop().await;
     let mut draft = draft?;

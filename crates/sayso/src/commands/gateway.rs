@@ -1,10 +1,11 @@
 //! `sayso stdio` and `sayso serve`
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use sayso_core::{Caller, Problem, STANDING_RUN, check_name};
+use sayso_core::{Bundle, Caller, Problem, STANDING_RUN, check_name};
 use sayso_mcp::{Gateway, Servers, door};
 use sayso_runtime::{ApplyError, Runtime};
+use serde_json::json;
 use tokio::{
     net::{TcpListener, lookup_host},
     signal::unix::{SignalKind, signal},
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
-    project::{Project, administrator},
+    project::{Files, Project, administrator},
     ui,
 };
 
@@ -57,6 +58,9 @@ pub struct ServeArgs {
     /// Listen beyond loopback, though tokens then cross the network unencrypted
     #[arg(long)]
     allow_plaintext: bool,
+    /// For an SDK that starts sayso: print the address and a token for this local caller, and stop when stdin closes
+    #[arg(long, value_name = "CALLER", value_parser = check_name)]
+    embedded: Option<String>,
 }
 
 pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
@@ -69,11 +73,24 @@ pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
 
 pub async fn serve(project: &Project, args: ServeArgs) -> Result {
     let listener = bind(&args).await?;
-    let gateway = start(project, None, args.apply).await?;
+    let gateway = start(project, None, args.apply).await.map_err(|failure| match args.embedded {
+        Some(_) => failure.told_to_parent(),
+        None => failure,
+    })?;
     let (url, stop) = (format!("http://{}", listener.local_addr()?), on_signal()?);
-    log::info!("serving MCP at {url}/mcp and the API at {url}/v1");
-    if project.json {
-        ui::json(&serde_json::json!({ "url": url }))?;
+    if let Some(caller) = &args.embedded {
+        ui::json(&json!({ "url": url, "token": gateway.runtime().embed(Caller::local(caller)) }))?;
+        // The parent's end of the pipe closes however it ends.
+        let stop = stop.clone();
+        std::thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            stop.cancel();
+        });
+    } else {
+        log::info!("serving MCP at {url}/mcp and the API at {url}/v1");
+        if project.json {
+            ui::json(&json!({ "url": url }))?;
+        }
     }
     sayso_server::serve(listener, gateway.clone(), args.origin, stop).await;
     gateway.runtime().close().await;
@@ -126,7 +143,7 @@ async fn prepare(
 ) -> Result {
     let current = runtime.applied();
     if apply || current.version() == 0 {
-        let draft = Draft::gather(&project.files()?, current.bundle(), servers, APPLY_PATIENCE).await?;
+        let draft = draft_to_serve(&project.files()?, current.bundle(), servers).await?;
         draft.accept(project.json)?;
         while draft.applied.bundle() != runtime.applied().bundle()
             && (apply || runtime.applied().version() == 0)
@@ -159,6 +176,17 @@ async fn prepare(
         }
         None => Ok(()),
     }
+}
+
+/// New rules may fit only the new versions of hosted tools, which their host cannot register until this has
+/// started. The old ones are then left out, and the rules are checked as each is registered.
+async fn draft_to_serve(files: &Files, current: &Bundle, servers: &Servers) -> Result<Draft> {
+    let gather = |current| Draft::gather(files, current, Default::default(), servers, APPLY_PATIENCE);
+    let mut without = current.clone();
+    without.servers.retain(|name, _| files.config.servers.get(name).is_some_and(|server| !server.hosted));
+    let draft = gather(current).await?;
+    let is_stuck = draft.problems.iter().any(Problem::is_error) && without.servers != current.servers;
+    if is_stuck { gather(&without).await } else { Ok(draft) }
 }
 
 pub fn on_signal() -> Result<CancellationToken> {

@@ -99,7 +99,7 @@ pub fn problems(problems: &[Problem], json: bool) {
     }
 }
 
-fn render(problem: &Problem) -> String {
+pub fn render(problem: &Problem) -> String {
     let style = if problem.is_error() { RED } else { YELLOW }.bold();
     let mut text =
         format!("{} {}\n", paint(style, &format!("{}:", problem.severity)), paint(BOLD, &problem.message));
