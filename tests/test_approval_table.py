@@ -37,6 +37,8 @@ when {{ context.tool == "{TOOL}" && context.caller == Caller::"{AGENT}" && conte
 class Door:
     """`call` returns the verdict, or "unknown", and the reason if the call did not run."""
 
+    is_hosted = False
+
     def __init__(self, project, mock):
         self.project, self.mock, self.raises = project, mock, False
 
@@ -159,8 +161,9 @@ def comparable(records):
 def play(project, door_type, row):
     """Checks one row at one door, and returns its evidence."""
     mock, people = project.mock([ACKNOWLEDGE], "findings"), Approvers(project)
+    server = "[servers.findings]\nhosted = true" if door_type.is_hosted else mock.toml
     config = f"""hold = "0s"
-{mock.toml}
+{server}
 [tools."{TOOL}"]
 resource = "{{resource}}"
 environment = "{{environment}}"
@@ -195,7 +198,9 @@ approval = {{ ttl = "{"3s" if row.expires else "15m"}" }}
         assert outcomes[0]["execution_attempted"] is True
         assert outcomes[0]["external_side_effect_state"] == "unknown"
         # How the answer was lost is all that tells a function from a server.
-        assert outcomes[0].pop("reason") == ("raised" if door_type is Library else "disconnected")
+        assert outcomes[0].pop("reason") == (
+            "raised" if door_type is Library or door.is_hosted else "disconnected"
+        )
         assert door.call(row.caller, args) == row.answer
         assert door.effects() == [args]
     project.run("verify")

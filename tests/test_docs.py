@@ -27,19 +27,28 @@ def pattern(expected):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()], ids=name_of)
 def test_the_examples_do_what_the_page_shows(project, page):
-    script, steps = ["exec 2>&1", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT"], []
+    folder = "."
     if page.is_relative_to(ROOT / "examples"):
         shutil.copytree(ROOT / "examples", project.root / "examples", ignore=shutil.ignore_patterns("state"))
-        script.append(f"cd {page.parent.relative_to(ROOT)}")
-    for language, title, body in BLOCK.findall(page.read_text()):
+        folder = page.parent.relative_to(ROOT)
+    folders = [BINARY.parent, NODE.parent, TESTS / "node_modules/.bin", project.env["PATH"]]
+    # Only what imports the package runs in its environment.
+    if re.search(r"^(import sayso$|\$ python )", page.read_text(), re.MULTILINE):
+        folders.insert(1, ROOT / "python/.venv/bin")
+    follow(project, page.read_text(), ":".join(map(str, folders)), folder)
+
+
+def follow(project, text, path, folder="."):
+    script, steps = ["exec 2>&1", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT", f"cd {folder}"], []
+    for language, title, body in BLOCK.findall(text):
         if title:
-            script.append(f"cat > {title} <<'END OF FILE'\n{body}END OF FILE")
+            script.append(f"mkdir -p $(dirname {title}); cat > {title} <<'END OF FILE'\n{body}END OF FILE")
         for step in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] if language == "console" else []:
             command, expected = re.fullmatch(r"((?:.*\\\n)*.*)\n((?s:.*))", step).groups()
             script += [command, f"echo '{MARK}'"]
             steps.append((command, expected))
-    folders = [BINARY.parent, NODE.parent, TESTS / "node_modules/.bin", project.env["PATH"]]
-    env = project.env | {"PATH": ":".join(map(str, folders))}
+    assert steps
+    env = project.env | {"PATH": path}
 
     done = subprocess.run(
         ["bash", "-c", "\n".join(script)], cwd=project.root, env=env, stdout=subprocess.PIPE, text=True

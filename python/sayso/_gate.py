@@ -1,0 +1,339 @@
+"""The gate, and its views: one of its runs, or a child under a grant."""
+
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+from . import _steps
+from ._actions import Action, Json, Tool
+from ._calling import Call
+from ._errors import Refused
+from ._flows import Flow, both, drive
+from ._http import header
+from ._json import encode_sorted
+from ._link import Link, bearer, segment
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Rights = Mapping[str, str | Sequence[str]]
+Claims = Sequence[Mapping[str, Any]]
+
+_entered: ContextVar[tuple["Gate", ...]] = ContextVar("sayso_gates", default=())
+
+
+class Gate:
+    """A caller's way to sayso. Each method that makes a request has a twin to await, such as `acall`."""
+
+    def __init__(self, link: Link, run: str | None = None) -> None:
+        self._link, self._run, self._run_header = link, run, header("Sayso-Run", run)
+
+    @property
+    def url(self) -> str:
+        """With `/v1` after it, it is a model client's base URL."""
+        return self._link.endpoint.url
+
+    @property
+    def token(self) -> str:
+        return self._link.token
+
+    def _propose(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        justification: str | None = None,
+        expect: Claims | None = None,
+        wait: float = 0,
+    ) -> Flow[Action]:
+        """As `call`, but returns the action whatever became of it."""
+        return (yield from self._make(tool, args, key, justification, expect, wait))[1]
+
+    def _call(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        key: str | None = None,
+        justification: str | None = None,
+        expect: Claims | None = None,
+        wait: float = 0,
+    ) -> Flow[Any]:
+        """Runs the tool if sayso allows it, and returns its result. `wait` is in seconds, for a person."""
+        call, action = yield from self._make(tool, args, key, justification, expect, wait)
+        return call.value(action)
+
+    propose, apropose = both(_propose)
+    call, acall = both(_call)
+
+    def tool(
+        self,
+        name: str,
+        *,
+        fails: type[Exception] | Sequence[type[Exception]] = (),
+        description: str | None = None,
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]:
+        """Governs a function as `server.tool`. Any exception not in `fails` makes a write unknown."""
+        if not isinstance(name, str):
+            raise TypeError('give the tool a name, as in @gate.tool("crm.close_ticket")')
+        from ._functions import Function
+
+        def govern(code: Callable[P, T]) -> Callable[P, T]:
+            function = Function(code, tuple(fails) if isinstance(fails, Sequence) else (fails,), description)
+            self._link.register(name, function)
+
+            def blocking(*args: Any, **kwargs: Any) -> Any:
+                return self.call(name, function.named(args, kwargs))
+
+            async def awaitable(*args: Any, **kwargs: Any) -> Any:
+                return await self.acall(name, function.named(args, kwargs))
+
+            governed: Any = functools.wraps(code)(
+                awaitable if inspect.iscoroutinefunction(code) else blocking
+            )
+            # Some frameworks unwrap a function before they call it, which would go round sayso.
+            del governed.__wrapped__
+            governed.__signature__ = function.signature
+            return cast(Callable[P, T], governed)
+
+        return govern
+
+    def _tools(self) -> Flow[list[Tool]]:
+        """The tools that this caller could be allowed. Of the hosted ones, those that this gate has."""
+        answer = yield from self._link.ask("GET", "tools", (yield from self._acting()._identity()))
+        return [
+            Tool(tool["name"], tool["description"] or "", tool["inputSchema"], tool["effect"])
+            for tool in answer["tools"]
+            if not tool["hosted"] or tool["name"] in self._link.functions
+        ]
+
+    def _action(self, id: str, *, wait: float = 0) -> Flow[Action]:
+        """How an action stands. While it is waiting or running, waits up to `wait` seconds for a change."""
+        path, identity = (
+            f"actions/{segment(id)}?wait={math.ceil(wait)}",
+            (yield from self._acting()._identity()),
+        )
+        return Action.of((yield from self._link.ask("GET", path, identity, wait=math.ceil(wait))))
+
+    tools, atools = both(_tools)
+    action, aaction = both(_action)
+
+    def run(self, name: str) -> "Gate":
+        """This gate in a named run. In a `with` block, the gate and its functions are in that run too."""
+        if isinstance(self._acting(), Child):
+            raise Refused("a child's grant fixes its run; name the run before delegating")
+        return Gate(self._link, name)
+
+    def _delegate(
+        self,
+        name: str | None = None,
+        *,
+        exercise: Rights | None = None,
+        delegate: Rights | None = None,
+        returns: Mapping[str, Any] | None = None,
+        budget: Mapping[str, Any] | None = None,
+        **terms: Any,
+    ) -> Flow["Child"]:
+        """Makes a grant, below this gate's if it has one, and returns the gate that acts under it."""
+        acting = self._acting()
+        terms |= {
+            "name": name,
+            "exercise": exercise,
+            "delegate": delegate,
+            "returns": returns,
+            "budget": budget,
+        }
+        # With the program's token, since a child may be given what its parent can only pass on.
+        headers, parent = (self._link.headers, acting.id) if isinstance(acting, Child) else (None, None)
+        terms = {term: value for term, value in (terms | {"parent": parent}).items() if value is not None}
+        made = yield from self._link.ask("POST", "grants", headers or (yield from acting._identity()), terms)
+        return Child(self._link, made)
+
+    delegate, adelegate = both(_delegate)
+
+    def _approvals(self, *, token: str | None = None) -> Flow[list[Json]]:
+        """The actions that are waiting, approved or unknown, each with its whole call."""
+        return cast(
+            list[Json], (yield from self._link.ask("GET", "approvals", self._approver(token)))["actions"]
+        )
+
+    def _approve(self, id: str, *, note: str | None = None, token: str | None = None) -> Flow[Action]:
+        """Runs nothing: the same call, made again, claims the approval. `token` is an approver's."""
+        return self._review(id, "approve", token, note=note)
+
+    def _reject(self, id: str, *, note: str | None = None, token: str | None = None) -> Flow[Action]:
+        """The agent is shown the note."""
+        return self._review(id, "reject", token, note=note)
+
+    def _revoke(self, id: str, *, note: str | None = None, token: str | None = None) -> Flow[Action]:
+        """Takes back an approval that is not yet claimed."""
+        return self._review(id, "revoke", token, note=note)
+
+    def _reconcile(
+        self, id: str, *, happened: bool, note: str | None = None, token: str | None = None
+    ) -> Flow[Action]:
+        """Says whether a write of unknown outcome took effect."""
+        return self._review(id, "reconcile", token, happened=happened, note=note)
+
+    approvals, aapprovals = both(_approvals)
+    approve, aapprove = both(_approve)
+    reject, areject = both(_reject)
+    revoke, arevoke = both(_revoke)
+    reconcile, areconcile = both(_reconcile)
+
+    def close(self) -> None:
+        """Closes the connections of this gate and its views, and stops the sayso that `local` started."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        _entered.set(_entered.get()[:-1])
+        self._leave()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *raised: object) -> None:
+        import asyncio
+
+        _entered.set(_entered.get()[:-1])
+        await asyncio.to_thread(self._leave)
+
+    def _leave(self) -> None:
+        if self._run is None:
+            self.close()
+
+    def _acting(self) -> "Gate":
+        """The innermost view that is entered, if this is not a view itself."""
+        if self._run is None:
+            for gate in reversed(_entered.get()):
+                if gate._link is self._link:
+                    return gate
+        return self
+
+    def _identity(self) -> Flow[bytes]:
+        link, step = self._link, _steps.current.get()
+        if self._run is not None or step is None or step.run is None:
+            return link.headers + self._run_header
+        if link.is_host is None:
+            link.is_host = (yield from link.ask("GET", "tools", link.headers))["host"]
+        return link.headers + header("Sayso-Run", step.run if link.is_host else None)
+
+    def _make(
+        self,
+        tool: str,
+        args: Mapping[str, Any] | None,
+        key: str | None = None,
+        justification: str | None = None,
+        expect: Claims | None = None,
+        wait: float = 0,
+    ) -> Flow[tuple[Call, Action]]:
+        acting, step = self._acting(), _steps.current.get()
+        call, identity = Call(self._link, tool, args or {}, _Scope(acting)), (yield from acting._identity())
+        extras, seconds = {"justification": justification, "expect": expect}, math.ceil(wait)
+        if step is None or key is not None:
+            return call, (yield from call.propose(identity, header("Idempotency-Key", key), extras, seconds))
+        alike = _steps.digest(encode_sorted([tool, call.args]))
+        number, is_spent = step.take(alike), False
+        try:
+            action = yield from call.propose(
+                identity, header("Sayso-Step", f"{step.name}-{number}"), extras, seconds
+            )
+            is_spent = action.state in ("succeeded", "failed")
+            return call, action
+        finally:
+            if not is_spent:
+                step.give_back(alike, number)
+
+    def _review(self, id: str, act: str, token: str | None, **body: Any) -> Flow[Action]:
+        path = f"actions/{segment(id)}/{act}"
+        return Action.of((yield from self._link.ask("POST", path, self._approver(token), body)))
+
+    def _approver(self, token: str | None) -> bytes:
+        token = token or (os.environ.get("SAYSO_TOKEN") if self._link.stop else self.token)
+        if not token:
+            fix = "make one with `sayso key add --approver NAME`, and give it as `token` or in SAYSO_TOKEN"
+            raise Refused(f"this needs an approver's token: {fix}")
+        return bearer(token)
+
+
+class _Scope:
+    """Enters a gate without ending it afterwards."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    def __enter__(self) -> None:
+        _entered.set((*_entered.get(), self._gate))
+
+    def __exit__(self, *raised: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+
+class Child(Gate):
+    """A gate under a grant. In a `with` block the gate and its functions act as it, and then it ends."""
+
+    def __init__(self, link: Link, grant: Json) -> None:
+        super().__init__(link, grant["run"])
+        self.id: str = grant["id"]
+        self._token: str = grant["token"]
+        self._own, self._as_host = bearer(self._token), link.headers + header("Sayso-Grant", self.id)
+
+    @property
+    def token(self) -> str:
+        """Its own, which is all that a sub-agent in another process needs."""
+        return self._token
+
+    def _context(self) -> Flow[Json]:
+        """What it was given, and what its children have returned, by name."""
+        return cast(Json, (yield from self._link.ask("GET", "context", self._own))["inputs"])
+
+    def _publish(self, value: Mapping[str, Any]) -> Flow[Json]:
+        """The return gate. Returns the value as the parent gets it, and finishes the grant."""
+        return cast(
+            Json, (yield from self._link.ask("POST", "artifacts", self._own, {"value": value}))["value"]
+        )
+
+    def _result(self) -> Flow[Json]:
+        """For the parent: what the child has published."""
+        answer = yield from self._link.ask("GET", f"grants/{self.id}/artifact", self._link.headers)
+        return cast(Json, answer["value"])
+
+    def _standing(self) -> Flow[Json]:
+        """Its terms and `state`, and what it has `used` and has `left`."""
+        return self._link.ask("GET", f"grants/{self.id}", self._link.headers)
+
+    def _spend(self, *, tokens: int = 0, money: float = 0) -> Flow[None]:
+        """Charges what it is about to spend out of sayso's sight."""
+        yield from self._link.ask("POST", "spend", self._own, {"tokens": tokens, "money": money})
+
+    def _end(self) -> Flow[None]:
+        """Revokes it and its descendants."""
+        yield from self._link.ask("POST", f"grants/{self.id}/revoke", self._link.headers)
+
+    context, acontext = both(_context)
+    publish, apublish = both(_publish)
+    result, aresult = both(_result)
+    standing, astanding = both(_standing)
+    spend, aspend = both(_spend)
+    end, aend = both(_end)
+
+    def close(self) -> None:
+        """The same as `end`, unless the gate is closed already."""
+        if not self._link.is_closed:
+            drive(self._end())
+
+    def _leave(self) -> None:
+        self.close()
+
+    def _identity(self) -> Flow[bytes]:
+        # Only a host is given permits and asked for facts.
+        yield from ()
+        return self._as_host if self._link.functions else self._own

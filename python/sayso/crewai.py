@@ -1,0 +1,134 @@
+"""CrewAI: a flow is a run, and a call that waits for a person pauses it as human feedback does."""
+
+import asyncio
+import inspect
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import pydantic
+from crewai.flow import flow as flows
+from crewai.flow.async_feedback import HumanFeedbackPending, PendingFeedbackContext
+from crewai.flow.human_feedback import HumanFeedbackResult
+from crewai.flow.types import FlowMethodName
+from crewai.tools import BaseTool
+from crewai.tools.tool_failure import ToolFailure, ToolFailurePolicy
+
+from . import _adapting, _steps
+from ._actions import Json, Tool
+from ._errors import OutcomeUnknown, Waiting
+from ._gate import Gate
+
+__all__ = ["Flow", "tools"]
+
+UNFINISHED = "sayso_unfinished"
+
+
+def tools(gate: Gate) -> list[BaseTool]:
+    """For an `Agent`."""
+    return [_tool(gate, tool) for tool in gate.tools()]
+
+
+def _never(*call: Any) -> bool:
+    return False
+
+
+def _tool(gate: Gate, tool: Tool) -> BaseTool:
+    class Governed(BaseTool):
+        def _run(self, /, **args: Any) -> str | ToolFailure:
+            step = _steps.current.get()
+            try:
+                return _adapting.answer(gate, tool, args).text
+            except (Waiting, OutcomeUnknown) as stop:
+                if step:
+                    step.halt(stop)
+                elif isinstance(stop, Waiting):
+                    return str(stop)
+                # This ends the crew. An exception would be retried, and then go to the model.
+                return ToolFailure(message=str(stop), code=type(stop).__name__, details={"id": stop.id})
+
+    return Governed(
+        name=_adapting.name_of(tool),
+        description=tool.description,
+        args_schema=_adapting.model_of(tool),
+        # An answer from CrewAI's cache would be one that sayso never gave.
+        cache_function=_never,
+        tool_failure_policy=ToolFailurePolicy.RAISE,
+    )
+
+
+class Flow(flows.Flow[flows.T]):
+    """CrewAI's own resumes after the paused method. This one runs that method again."""
+
+    # By method: the name of its step and its input, while it runs or waits.
+    _unfinished: dict[str, Json] = pydantic.PrivateAttr(default_factory=dict)
+    _resumed: dict[str, Json] = pydantic.PrivateAttr(default_factory=dict)
+
+    async def _execute_method(
+        self, method_name: FlowMethodName, method: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> tuple[Any, str | None]:
+        entry = self._resumed.pop(method_name, None) or {
+            "step": uuid.uuid4().hex,
+            "input": next(iter(args), None),
+        }
+        step, unfinished = _steps.Step(self.flow_id, entry["step"]), self._unfinished
+
+        async def governed(*args: Any, **kwargs: Any) -> Any:
+            unfinished[method_name], is_waiting = entry, False
+            try:
+                with step.entered():
+                    is_async = inspect.iscoroutinefunction(method)
+                    result = (
+                        method(*args, **kwargs)
+                        if is_async
+                        else await asyncio.to_thread(method, *args, **kwargs)
+                    )
+                    return await result if inspect.iscoroutine(result) else result
+            except (Waiting, asyncio.CancelledError) as stop:
+                is_waiting = True
+                if not isinstance(stop, Waiting):
+                    raise
+                # Of parallel methods CrewAI saves only the first pause, so that names them all.
+                details = _adapting.pause_of(stop)
+                flow = f"{type(self).__module__}.{type(self).__name__}"
+                metadata = details | {UNFINISHED: unfinished}
+                pending = PendingFeedbackContext(
+                    self.flow_id, flow, method_name, None, str(stop), metadata=metadata
+                )
+                raise HumanFeedbackPending(pending, details) from stop
+            finally:
+                if not is_waiting:
+                    unfinished.pop(method_name, None)
+
+        return await super()._execute_method(method_name, governed, *args, **kwargs)
+
+    async def _execute_listeners(
+        self, trigger_method: FlowMethodName, result: Any, triggering_event_id: str | None = None
+    ) -> None:
+        if not (isinstance(result, HumanFeedbackResult) and UNFINISHED in result.metadata):
+            return await super()._execute_listeners(trigger_method, result, triggering_event_id)
+        # The resume has just taken its feedback for the method's output.
+        self._method_outputs.pop()
+        self.human_feedback_history.pop()
+        self.last_human_feedback = self.human_feedback_history[-1] if self.human_feedback_history else None
+        self._completed_methods.discard(trigger_method)
+        self._resumed = dict(result.metadata[UNFINISHED])
+        await asyncio.gather(
+            *[self._run_again(FlowMethodName(name), it["input"]) for name, it in self._resumed.items()]
+        )
+        return None
+
+    async def _run_again(self, name: FlowMethodName, saved: Any) -> None:
+        if name in self._start_method_names():
+            return await self._execute_start_method(name)
+        # The input was saved as JSON.
+        parameters = inspect.signature(self._methods[name], eval_str=True).parameters.values()
+        kind = next((it.annotation for it in parameters if it.name != "self"), inspect.Parameter.empty)
+        if kind is not inspect.Parameter.empty:
+            saved = pydantic.TypeAdapter(kind).validate_python(saved)
+        result, event = await self._execute_single_listener(name, saved)
+        if self._is_router(name) and result is not None:
+            await self._execute_listeners(
+                FlowMethodName(str(getattr(result, "value", result))), result, event
+            )
+        return None

@@ -1,0 +1,151 @@
+"""LangGraph: a thread is a run, and a call that waits for a person is an `interrupt`."""
+
+import asyncio
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, ToolException
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_SCRATCHPAD,
+    CONFIG_KEY_SEND,
+    RESUME,
+)
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import interrupt
+
+from . import _adapting, _errors
+from ._actions import Json, Tool
+from ._gate import Gate
+from ._steps import Step
+
+__all__ = ["governed", "tools"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+# In a node's list of resume values, what follows this answers our own interrupt.
+OURS = "sayso: waiting"
+BRANCHES = ("fork", "update")
+SAVE_SECONDS = 2
+
+
+class OutcomeUnknown(_errors.OutcomeUnknown, GraphBubbleUp):
+    """LangGraph neither retries one of these nor hands it to the model."""
+
+
+def tools(gate: Gate) -> list[BaseTool]:
+    """For `ToolNode`, `create_agent` or `bind_tools`."""
+    return [
+        _Tool(
+            name=_adapting.name_of(tool),
+            description=tool.description,
+            args_schema=_adapting.schema_of(tool),
+            handle_tool_error=True,
+            gate=gate,
+            tool=tool,
+        )
+        for tool in gate.tools()
+    ]
+
+
+def governed(node: F) -> F:
+    """For a node that calls a gate or a governed function itself."""
+
+    @functools.wraps(node)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        with _in_node(_place()):
+            return node(*args, **kwargs)
+
+    @functools.wraps(node)
+    async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        with _in_node(await asyncio.to_thread(_place)):
+            return await node(*args, **kwargs)
+
+    return cast(F, awaitable if inspect.iscoroutinefunction(node) else blocking)
+
+
+class _Tool(BaseTool):
+    gate: Gate
+    tool: Tool
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[tuple[Any, ...], Json]:
+        return (self._parse_input(tool_input, tool_call_id), tool_call_id), {}
+
+    def _run(self, args: Json, call_id: str | None) -> str:
+        with _in_node(f"{_place()} {call_id}"):
+            return _content(_adapting.answer(self.gate, self.tool, args))
+
+    async def _arun(self, args: Json, call_id: str | None) -> str:
+        with _in_node(f"{await asyncio.to_thread(_place)} {call_id}"):
+            return _content(await _adapting.aanswer(self.gate, self.tool, args))
+
+
+def _content(answer: _adapting.Answer) -> str:
+    if answer.is_error:
+        raise ToolException(answer.text)
+    return answer.text
+
+
+@contextmanager
+def _in_node(place: str) -> Iterator[None]:
+    config = ensure_config()["configurable"]
+    if CONFIG_KEY_SCRATCHPAD not in config:
+        yield
+        return
+    scratchpad, send = config[CONFIG_KEY_SCRATCHPAD], config[CONFIG_KEY_SEND]
+    # Resume values go to a node's interrupts in turn, so ours would otherwise answer the node's own next one.
+    ours = [at for at, value in enumerate(scratchpad.resume) if isinstance(value, str) and value == OURS]
+    if ours:
+        del scratchpad.resume[ours[0] :]
+        scratchpad.get_null_resume(True)
+        send([(RESUME, scratchpad.resume)])
+    try:
+        with Step(config.get("thread_id"), place).entered():
+            yield
+    except _errors.Waiting as waiting:
+        scratchpad.resume.append(OURS)
+        while True:
+            interrupt(_adapting.pause_of(waiting))
+    except _errors.OutcomeUnknown as unknown:
+        raise OutcomeUnknown(str(unknown), unknown.action) from unknown
+
+
+def _place() -> str:
+    """Names this execution of a node. In a subgraph, a replay of the parent is a new one."""
+    config = ensure_config()
+    own, metadata = config["configurable"], config["metadata"]
+    saver, task = own.get(CONFIG_KEY_CHECKPOINTER), str(metadata.get("langgraph_checkpoint_ns"))
+    if not isinstance(saver, BaseCheckpointSaver) or "|" in task:
+        return task
+    checkpoint = _first_visit(saver, own["thread_id"], own["checkpoint_map"][""], "checkpoint_id" in metadata)
+    return f"{checkpoint} {metadata['langgraph_path']}"
+
+
+def _first_visit(saver: BaseCheckpointSaver[Any], thread: str, checkpoint: str, is_addressed: bool) -> str:
+    """Time travel and `update_state` make new checkpoints. This is the oldest that is as many steps in."""
+    whole: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": ""}}
+    branches = (list(saver.list(whole, filter={"source": source}, limit=1)) for source in BRANCHES)
+    if not is_addressed and not any(branches):
+        return checkpoint
+    # By default a checkpoint is saved while its step runs.
+    this: RunnableConfig = {"configurable": {**whole["configurable"], "checkpoint_id": checkpoint}}
+    deadline = time.monotonic() + SAVE_SECONDS
+    while not saver.get_tuple(this) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    history = sorted(
+        (
+            it.checkpoint["id"],
+            it.parent_config and it.parent_config["configurable"]["checkpoint_id"],
+            it.metadata["source"],
+        )
+        for it in saver.list(whole)
+    )
+    depths: dict[str, int] = {}
+    for id, parent, source in history:
+        depths[id] = depths.get(str(parent), 0) + (source not in BRANCHES)
+    return next((id for id, depth in depths.items() if depth == depths.get(checkpoint)), checkpoint)

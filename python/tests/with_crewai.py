@@ -1,0 +1,44 @@
+from crewai import LLM, Agent, Crew, Task
+from crewai.flow import start
+from crewai.flow.async_feedback import HumanFeedbackPending
+from crewai.flow.persistence import SQLiteFlowPersistence
+from driving import Pause
+
+import sayso
+
+
+def drive(flow, folder, thread="default"):
+    def ended(result):
+        if not isinstance(result, HumanFeedbackPending):
+            return result
+        resume = lambda: ended(flow.from_pending(thread, saved()).resume("approved"))  # noqa: E731
+        return Pause(result.callback_info["id"], resume)
+
+    def saved():
+        return SQLiteFlowPersistence(str(folder / "flow.db"))
+
+    return ended(flow(persistence=saved()).kickoff(inputs={"id": thread}))
+
+
+def workflow(node, folder, thread="default", retries=0):
+    """A flow has no retries of its own."""
+
+    class Work(sayso.crewai.Flow):
+        @start()
+        def work(self):
+            return node()
+
+    return drive(Work, folder, thread)
+
+
+def crew(gate, url):
+    model = LLM(model="openai/gpt-4o", base_url=url, api_key="k")
+    tools = sayso.crewai.tools(gate)
+    worker = Agent(role="worker", goal="work", backstory="none", llm=model, tools=tools, max_retry_limit=3)
+    return Crew(
+        agents=[worker], tasks=[Task(description="go", expected_output="a word", agent=worker)], cache=True
+    )
+
+
+def agent(gate, url, folder):
+    return workflow(lambda: crew(gate, url).kickoff().raw, folder)
