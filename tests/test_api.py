@@ -300,20 +300,28 @@ def test_a_hosted_fact_is_given_once_and_only_by_its_host(project):
 
 
 def test_a_step_tells_a_replay_and_leaves_the_rules_for_repeats_in_force(project):
-    shop = Shop(project, does="fail")
+    shop = Shop(project)
     api = shop.api()
 
     def at(step, tool="shop.pay", **args):
         body = {"tool": tool, "args": {"order": "a", **args}}
         return api.http.post("actions", json=body, headers={"Sayso-Step": step})
 
-    expect(at("one"), 200, state="failed", reason="permitted")
-    expect(at("one"), 200, state="failed", reason="repeat")
-    expect(at("two"), 202, reason="repeat_after_failure")
-    expect(at("one", order="b"), 200, reason="permitted")
-    for _ in range(2):
-        expect(at("one", "shop.look"), 200, reason="permitted")
-    assert len(shop.mock.effects()) == 4
+    for execution, reasons in [("1", ["permitted"] * 2), ("2", ["repeat", "repeat", "permitted"])]:
+        assert [expect(at(f"pay {execution}"), 200)["reason"] for _ in reasons] == reasons
+    expect(at("pay 3", note="reworded"), 202, reason="repeat_after_resume")
+    expect(at("pay 3", order="b"), 200, reason="permitted")
+    expect(at("other 3", note="reworded again"), 200, reason="permitted")
+    for execution in "12":
+        expect(at(f"pay {execution}", "shop.look"), 200, reason="permitted")
+    expect(at("pay"), 400)
+    assert len(shop.mock.effects()) == 7
+
+    shop = Shop(project, does="fail")
+    api = shop.api()
+    expect(at("fails 1"), 200, state="failed", reason="permitted")
+    expect(at("fails 2"), 200, state="failed", reason="repeat")
+    expect(at("fails 2"), 202, reason="repeat_after_failure")
 
 
 def test_registering_a_tool_validates_the_rules_on_it(project):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._actions import Json, Tool
 from ._calling import log
-from ._errors import AlreadyRan, Failed, OutcomeUnknown, Waiting
+from ._errors import AlreadyRan, Failed, OutcomeUnknown, Refused, Unavailable, Waiting
 from ._flows import Flow, both
 from ._gate import Gate
 from ._json import readable
@@ -26,11 +26,14 @@ class Answer(NamedTuple):
 
 
 def _answer(gate: Gate, tool: Tool, args: Json) -> Flow[Answer]:
-    """Raises only what is for the host: a wait, an unknown outcome, or a fault in reaching sayso."""
+    """Raises only what is for the host: a wait, or an unknown outcome."""
     try:
         call, action = yield from gate._make(tool.name, args)
     except Failed as unfit:
         return Answer(str(unfit), is_error=True)
+    except (Refused, Unavailable) as fault:
+        log.error("%s was not called: %s", tool.name, fault)
+        return Answer("Nothing ran, because of a fault in the set-up. Tell the user.", is_error=True)
     if action.state == "succeeded":
         try:
             return Answer(_text(call.value(action)))

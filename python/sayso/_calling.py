@@ -3,14 +3,17 @@
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._actions import Action, Json, text_of, value_of
 from ._errors import AlreadyRan, Denied, Error, Failed, OutcomeUnknown, Refused, Unavailable, Waiting
 from ._flows import Flow, Invoke
 from ._http import Lost, Request
-from ._json import encode
+from ._json import encode, encode_call
 from ._link import Link, refusal
+
+if TYPE_CHECKING:
+    from ._functions import Function
 
 log = logging.getLogger("sayso")
 NEEDS_FACT = 428
@@ -18,17 +21,25 @@ REPORT_TRIES = 3
 
 
 class Call:
-    def __init__(self, link: Link, tool: str, args: Mapping[str, Any], scope: AbstractContextManager[Any]):
+    def __init__(
+        self,
+        link: Link,
+        tool: str,
+        function: "Function | None",
+        args: Mapping[str, Any],
+        scope: Callable[[str], AbstractContextManager[Any]],
+    ) -> None:
         """`scope` is entered around each function, so that its own calls have the same authority."""
-        self.link, self.tool, self.scope = link, tool, scope
-        self.function = link.functions.get(tool)
-        self.args, self.values = self.function.complete(args) if self.function else (dict(args), {})
+        self.link, self.tool, self.function, self.scope = link, tool, function, scope
+        # Arguments that do not fit are left for sayso to refuse and record.
+        self.values = function.complete(args) if function else None
+        self.args = {**args, **(self.values or {})}
         self.raised: BaseException | None = None
         """What a function raised: the tool's own, or else a fact's."""
         self.has_run = False
 
     def propose(self, identity: bytes, options: bytes, extras: Json, wait: int) -> Flow[Action]:
-        body = encode({"tool": self.tool, "args": self.args, **extras}).encode()
+        body = encode_call({"tool": self.tool, "args": self.args, **extras}).encode()
         request = Request(
             "POST", f"actions?wait={wait}" if wait else "actions", identity + options, body, wait
         )
@@ -83,7 +94,7 @@ class Call:
             log.warning("a fact comes from %s, and this gate has no such function", tool)
             return _report("not_run")
         try:
-            result = yield from self._invoke(function.bind(args, {}, {}))
+            result = yield from self._invoke(tool, function.bind_for_fact(args))
             return _report("succeeded", result=result)
         except Exception as error:
             self.raised = error
@@ -96,13 +107,13 @@ class Call:
         try:
             if self.function is None:
                 raise Refused(f"{self.tool} is hosted, and this gate has no such function; see gate.tool")
-            bound = self.function.bind(permit["args"], self.args, self.values)
+            bound = self.function.bind(permit["args"], self.values)
         except Exception:
             yield from self._settle(action, _report("not_run"))
             raise
         self.has_run, self.raised = True, None
         try:
-            action.result = yield from self._invoke(bound)
+            action.result = yield from self._invoke(self.tool, bound)
             state = "succeeded"
         except GeneratorExit:
             raise
@@ -126,8 +137,8 @@ class Call:
         if self.raised and not isinstance(self.raised, Exception):
             raise self.raised
 
-    def _invoke(self, function: Callable[[], Any]) -> Flow[Any]:
-        with self.scope:
+    def _invoke(self, tool: str, function: Callable[[], Any]) -> Flow[Any]:
+        with self.scope(tool):
             return (yield Invoke(function))
 
     def _settle(self, action: Action, *reports: bytes) -> Flow[None]:

@@ -11,12 +11,17 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from ._actions import Json
 from ._errors import Failed
-from ._json import encode
+from ._json import encode, encode_call
 
 
 class _Schemas(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """A result has the fields that have defaults too."""
+        is_in_result = self.mode == "serialization" and field["type"] != "typed-dict-field"
+        return is_in_result or super().field_is_required(field, total)
 
     def decimal_schema(self, schema: Any) -> Json:
         return {"type": "number"}
@@ -31,7 +36,10 @@ class Function:
             )
         self.code = code
         self.fails: tuple[type[BaseException], ...] = (Failed, *fails)
-        self.signature = inspect.signature(code, eval_str=True)
+        try:
+            self.signature = inspect.signature(code, eval_str=True)
+        except NameError as error:
+            raise TypeError(f"an annotation of {name} is not known in its module: {error}") from error
         fields: dict[str, Any] = {}
         for at, parameter in enumerate(self.signature.parameters.values()):
             if parameter.name in ("self", "cls") and at == 0:
@@ -64,28 +72,37 @@ class Function:
     def named(self, args: tuple[Any, ...], kwargs: Json) -> Json:
         return self.signature.bind(*args, **kwargs).arguments
 
-    def complete(self, args: Mapping[str, Any]) -> tuple[Json, Json]:
-        """The arguments to propose, and the objects that they stand for. Policy must see the defaults too.
-
-        Arguments that do not fit are left for sayso to refuse and record.
-        """
+    def complete(self, args: Mapping[str, Any]) -> Json | None:
+        """Every argument, with the defaults, which policy must see too. None if they do not fit."""
         try:
-            validated = self._arguments.model_validate(args)
+            return self._values(self._arguments.model_validate(args))
         except pydantic.ValidationError:
-            return dict(args), {}
-        return {**args, **validated.model_dump(by_alias=True)}, self._values(validated)
+            return None
 
-    def bind(self, permitted: Json, proposed: Json, values: Json) -> Callable[[], Any]:
-        """The call with the permit's arguments. Those that sayso left alone are not validated twice."""
-        sent = json.loads(encode(proposed))
-        kept = {name: value for name, value in values.items() if permitted.get(name) == sent.get(name)}
+    def bind(self, permitted: Json, values: Json | None) -> Callable[[], Any]:
+        """The call with exactly the permit's arguments. Those left as sent are not validated twice."""
+        kept = {name: value for name, value in (values or {}).items() if _is_same(value, permitted, name)}
         if len(kept) < len(self.signature.parameters):
-            try:
-                kept = self._values(self._arguments.model_validate_json(encode(permitted))) | kept
-            except pydantic.ValidationError as error:
-                faults = (f"`{'.'.join(map(str, it['loc']))}`: {it['msg']}" for it in error.errors())
-                raise Failed(f"The call did not run. {'; '.join(faults)}") from error
-        bound = inspect.BoundArguments(self.signature, kept)
+            changed = {name: value for name, value in self._parse(permitted).items() if name not in kept}
+            for name in (name for name, value in changed.items() if not _is_same(value, permitted, name)):
+                raise Failed(
+                    f"The call did not run: `{name}` would not be as it was checked. Give it exactly."
+                )
+            kept |= changed
+        return self._call(kept)
+
+    def bind_for_fact(self, args: Json) -> Callable[[], Any]:
+        return self._call(self._parse(args))
+
+    def _parse(self, args: Json) -> Json:
+        try:
+            return self._values(self._arguments.model_validate_json(encode(args)))
+        except pydantic.ValidationError as error:
+            faults = (f"`{'.'.join(map(str, it['loc']))}`: {it['msg']}" for it in error.errors())
+            raise Failed(f"The call did not run. {'; '.join(faults)}") from error
+
+    def _call(self, values: Json) -> Callable[[], Any]:
+        bound = inspect.BoundArguments(self.signature, values)
         return functools.partial(self.code, *bound.args, **bound.kwargs)
 
     def restore(self, kept: Any) -> Any:
@@ -97,3 +114,11 @@ class Function:
 
     def _values(self, validated: pydantic.BaseModel) -> Json:
         return dict(zip(self.signature.parameters, vars(validated).values(), strict=True))
+
+
+def _is_same(value: Any, permitted: Json, name: str) -> bool:
+    if name not in permitted:
+        return False
+    if type(value) in (str, int, bool, float):
+        return bool(value == permitted[name])
+    return bool(json.loads(encode_call(value)) == permitted[name])

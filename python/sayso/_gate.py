@@ -4,9 +4,10 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from . import _steps
 from ._actions import Action, Json, Tool
@@ -14,8 +15,10 @@ from ._calling import Call
 from ._errors import Refused
 from ._flows import Flow, both, drive
 from ._http import header
-from ._json import encode_sorted
 from ._link import Link, bearer, segment
+
+if TYPE_CHECKING:
+    from ._functions import Function
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -86,12 +89,12 @@ class Gate:
             function = Function(code, tuple(fails) if isinstance(fails, Sequence) else (fails,), description)
             self._link.register(name, function)
 
-            def blocking(*args: Any, **kwargs: Any) -> Any:
-                return self.call(name, function.named(args, kwargs))
+            def run(*args: Any, **kwargs: Any) -> Flow[Any]:
+                # Its own function, even if the name has since been given to another.
+                call, action = yield from self._make(name, function.named(args, kwargs), function=function)
+                return call.value(action)
 
-            async def awaitable(*args: Any, **kwargs: Any) -> Any:
-                return await self.acall(name, function.named(args, kwargs))
-
+            blocking, awaitable = both(run)
             governed: Any = functools.wraps(code)(
                 awaitable if inspect.iscoroutinefunction(code) else blocking
             )
@@ -151,7 +154,7 @@ class Gate:
         headers, parent = (self._link.headers, acting.id) if isinstance(acting, Child) else (None, None)
         terms = {term: value for term, value in (terms | {"parent": parent}).items() if value is not None}
         made = yield from self._link.ask("POST", "grants", headers or (yield from acting._identity()), terms)
-        return Child(self._link, made)
+        return Child(self._link, made, (*acting._above, acting.id) if isinstance(acting, Child) else ())
 
     delegate, adelegate = both(_delegate)
 
@@ -211,12 +214,21 @@ class Gate:
             self.close()
 
     def _acting(self) -> "Gate":
-        """The innermost view that is entered, if this is not a view itself."""
-        if self._run is None:
-            for gate in reversed(_entered.get()):
-                if gate._link is self._link:
-                    return gate
-        return self
+        """A child's block narrows every gate above it. A run's block moves only the first gate."""
+        entered = [gate for gate in reversed(_entered.get()) if gate._link is self._link]
+        for child in (gate for gate in entered if isinstance(gate, Child)):
+            return child if not isinstance(self, Child) or self.id in child._above else self
+        return entered[0] if entered and self._run is None else self
+
+    @contextmanager
+    def _around(self, tool: str) -> Iterator[None]:
+        """For a function's body. A replay passes over it, so its calls are kept apart from the step's."""
+        step, token = _steps.current.get(), _entered.set((*_entered.get(), self))
+        try:
+            with step.within(tool).entered() if step else nullcontext():
+                yield
+        finally:
+            _entered.reset(token)
 
     def _identity(self) -> Flow[bytes]:
         link, step = self._link, _steps.current.get()
@@ -234,23 +246,16 @@ class Gate:
         justification: str | None = None,
         expect: Claims | None = None,
         wait: float = 0,
+        function: "Function | None" = None,
     ) -> Flow[tuple[Call, Action]]:
         acting, step = self._acting(), _steps.current.get()
-        call, identity = Call(self._link, tool, args or {}, _Scope(acting)), (yield from acting._identity())
-        extras, seconds = {"justification": justification, "expect": expect}, math.ceil(wait)
-        if step is None or key is not None:
-            return call, (yield from call.propose(identity, header("Idempotency-Key", key), extras, seconds))
-        alike = _steps.digest(encode_sorted([tool, call.args]))
-        number, is_spent = step.take(alike), False
-        try:
-            action = yield from call.propose(
-                identity, header("Sayso-Step", f"{step.name}-{number}"), extras, seconds
-            )
-            is_spent = action.state in ("succeeded", "failed")
-            return call, action
-        finally:
-            if not is_spent:
-                step.give_back(alike, number)
+        if step and step.stop:
+            raise step.stop
+        call = Call(self._link, tool, function or self._link.functions.get(tool), args or {}, acting._around)
+        options = header("Idempotency-Key", key)
+        options += header("Sayso-Step", f"{step.name} {step.execution}") if step and step.name else b""
+        identity, extras = (yield from acting._identity()), {"justification": justification, "expect": expect}
+        return call, (yield from call.propose(identity, options, extras, math.ceil(wait)))
 
     def _review(self, id: str, act: str, token: str | None, **body: Any) -> Flow[Action]:
         path = f"actions/{segment(id)}/{act}"
@@ -264,24 +269,12 @@ class Gate:
         return bearer(token)
 
 
-class _Scope:
-    """Enters a gate without ending it afterwards."""
-
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-
-    def __enter__(self) -> None:
-        _entered.set((*_entered.get(), self._gate))
-
-    def __exit__(self, *raised: object) -> None:
-        _entered.set(_entered.get()[:-1])
-
-
 class Child(Gate):
     """A gate under a grant. In a `with` block the gate and its functions act as it, and then it ends."""
 
-    def __init__(self, link: Link, grant: Json) -> None:
+    def __init__(self, link: Link, grant: Json, above: tuple[str, ...]) -> None:
         super().__init__(link, grant["run"])
+        self._above = above
         self.id: str = grant["id"]
         self._token: str = grant["token"]
         self._own, self._as_host = bearer(self._token), link.headers + header("Sayso-Grant", self.id)

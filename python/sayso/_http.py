@@ -149,9 +149,10 @@ def _is_quiet(connection: socket.socket) -> bool:
     return not poll.poll(0)
 
 
-def header(name: str, value: str | None) -> bytes:
-    if value is None:
+def header(name: str, given: object) -> bytes:
+    if given is None:
         return b""
+    value = str(given)
     if not value.isprintable() or value != value.strip():
         raise ValueError(f"the value for {name} can have no control character, and no space at either end")
     return f"{name}: {value}\r\n".encode()

@@ -27,6 +27,23 @@ def _plain(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value)
 
 
+def _whole(value: Any) -> Any:
+    """For an argument. Whatever a model's own dump would hide or alter, policy must still see."""
+    import pydantic
+
+    if hasattr(value, "get_secret_value"):
+        raise TypeError("a secret type would hide an argument; use `str`, with `secret = true` in the config")
+    if isinstance(value, pydantic.RootModel):
+        return value.root
+    if isinstance(value, pydantic.BaseModel):
+        fields = type(value).model_fields
+        aliases = {
+            name: it.validation_alias for name, it in fields.items() if isinstance(it.validation_alias, str)
+        }
+        return {aliases.get(name, name): member for name, member in value}
+    return _plain(value)
+
+
 encode = json.JSONEncoder(default=_plain, allow_nan=False, separators=(",", ":")).encode
-encode_sorted = json.JSONEncoder(default=_plain, sort_keys=True).encode
+encode_call = json.JSONEncoder(default=_whole, allow_nan=False, separators=(",", ":")).encode
 readable = json.JSONEncoder(default=_plain, ensure_ascii=False).encode

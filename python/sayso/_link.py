@@ -39,10 +39,7 @@ class Link:
             body = json.loads(b"".join(response.chunks))
         except ValueError:
             body = None
-        # An error that a proxy made up proves nothing.
-        if not isinstance(body, dict) or (
-            response.status > 499 and response.status != 503 and "id" not in body
-        ):
+        if not isinstance(body, dict) or (response.status > 499 and not _is_own(body)):
             raise Lost(f"the answer, of status {response.status}, is not sayso's")
         return response.status, body
 
@@ -66,6 +63,11 @@ class Link:
         self.endpoint.close()
         if self.stop:
             self.stop()
+
+
+def _is_own(body: Json) -> bool:
+    """An error that a proxy made up proves nothing about the call."""
+    return "verdict" in body or str(body.get("error")).startswith("nothing was done")
 
 
 def refusal(status: int, body: Json) -> Error:

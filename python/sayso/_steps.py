@@ -1,8 +1,7 @@
 """Where in a framework's program a call is made."""
 
 import hashlib
-import heapq
-import threading
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,45 +16,44 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+def unique() -> str:
+    return os.urandom(16).hex()
+
+
 class Step:
-    """One execution of a node. Its `name` is the same when it is resumed, retried or replayed."""
+    """One execution of a node. Its `name` is the same when it is resumed, retried or replayed.
 
-    def __init__(self, thread: object, name: str) -> None:
+    With no name it only gives the run.
+    """
+
+    def __init__(self, thread: object, name: str | None, execution: str | None = None) -> None:
         self.run = None if thread is None else _run_name(str(thread))
-        self.name = digest(f"{self.run} {name}")
-        self._stop: Waiting | OutcomeUnknown | None = None
-        self._free, self._lock = dict[str, list[int]](), threading.Lock()
+        self.name, self.execution = name and digest(f"{self.run} {name}"), execution or unique()
+        self.stop: Waiting | OutcomeUnknown | None = None
 
-    def take(self, call: str) -> int:
-        """Numbers the calls that are alike, so that a second one that is meant is not taken for a replay."""
-        with self._lock:
-            # The numbers that were given back, and last the first that was never taken.
-            free = self._free.setdefault(call, [0])
-            return heapq.heappop(free) if len(free) > 1 else heapq.heapreplace(free, free[0] + 1)
-
-    def give_back(self, call: str, number: int) -> None:
-        with self._lock:
-            heapq.heappush(self._free[call], number)
+    def within(self, name: str) -> "Step":
+        """A part of it that a replay may pass over."""
+        return Step(self.run, self.name and f"{self.name} {name}", self.execution)
 
     def halt(self, stop: Waiting | OutcomeUnknown) -> None:
-        """For a tool whose agent lets no exception out: the step raises this, however it ends."""
-        if not isinstance(self._stop, OutcomeUnknown):
-            self._stop = stop
+        """For a tool whose agent lets no exception out: later calls raise this, and so does the step."""
+        if not isinstance(self.stop, OutcomeUnknown):
+            self.stop = stop
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         token = current.set(self)
         try:
             yield
-        except Exception:
-            if self._stop is None:
+        except Exception as error:
+            if self.stop is None or isinstance(error, OutcomeUnknown):
                 raise
         finally:
             current.reset(token)
-        if self._stop:
-            raise self._stop
+        if self.stop:
+            raise self.stop
 
 
 def _run_name(thread: str) -> str:
-    is_name = 0 < len(thread.encode(errors="replace")) <= MAX_RUN_NAME and thread == thread.strip()
+    is_name = 0 < len(thread) <= MAX_RUN_NAME and thread == thread.strip()
     return thread if is_name and thread.isascii() and thread.isprintable() else f"thread-{digest(thread)}"

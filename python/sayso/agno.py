@@ -2,28 +2,31 @@
 
 import functools
 import inspect
-import uuid
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 from agno.exceptions import RunCancelledException
 from agno.run import RunContext
 from agno.tools.function import Function
+from agno.workflow import Workflow
 from agno.workflow import step as steps
 from agno.workflow.types import HumanReview, OnError, StepInput
 
 from . import _adapting, _errors, _steps
-from ._actions import Tool
+from ._actions import Json, Tool
 from ._gate import Gate
 
 __all__ = ["step", "tools"]
 
-MAX_RUNS = 10_000
-
 
 class OutcomeUnknown(_errors.OutcomeUnknown, steps.UnresolvableCallableError):
     """The one kind of exception that no step retries, skips or turns into a failed output."""
+
+
+class Waiting(_errors.Waiting, steps.UnresolvableCallableError):
+    """For a step that cannot pause. Its container would go on as though it had only failed."""
 
 
 def tools(gate: Gate) -> list[Function]:
@@ -48,30 +51,56 @@ def step(executor: Callable[..., Any], **options: Any) -> steps.Step:
     options.setdefault("max_retries", 0)
     options.setdefault("human_review", HumanReview(on_error=OnError.pause))
     takes_context = "run_context" in inspect.signature(executor).parameters
-    # By run, how often this step has ended: a loop's next turn is a new call, and a retry is not.
-    turns = functools.lru_cache(MAX_RUNS)(lambda run: [0])
 
     @contextmanager
-    def in_step(context: RunContext) -> Iterator[dict[str, RunContext]]:
-        turn = turns(context.run_id)
+    def in_step(step_input: StepInput, context: RunContext) -> Iterator[dict[str, RunContext]]:
+        # Its turn in this run, and its tries at that turn. They are in the session, which a pause saves.
+        state, key = cast(Json, context.session_state), f"_sayso {made.name}"
+        run, turn, tries = state.get(key, (None, 0, 0))
+        if run != context.run_id:
+            turn, tries = 0, 0
+        if tries > made.max_retries and is_outermost and _was_paused_at(made, step_input, context):
+            tries = 0
+        elif not 0 < tries <= made.max_retries:
+            turn, tries = turn + 1, 0
+        state[key] = [context.run_id, turn, tries + 1]
         try:
-            with _steps.Step(context.session_id, f"{context.run_id} {options['name']} {turn[0]}").entered():
+            with _steps.Step(context.session_id, f"{context.run_id} {key} {turn}").entered():
                 yield {"run_context": context} if takes_context else {}
         except _errors.OutcomeUnknown as unknown:
             raise OutcomeUnknown(str(unknown), unknown.action) from unknown
-        turn[0] += 1
+        except _errors.Waiting as waiting:
+            if is_outermost and not made.skip_on_failure and made.human_review.on_error == OnError.pause:
+                raise
+            raise Waiting(str(waiting), waiting.action) from waiting
+        state[key] = [context.run_id, turn, 0]
 
     def blocking(step_input: StepInput, run_context: RunContext) -> Any:
-        with in_step(run_context) as extra:
+        with in_step(step_input, run_context) as extra:
             return executor(step_input, **extra)
 
     async def awaitable(step_input: StepInput, run_context: RunContext) -> Any:
-        with in_step(run_context) as extra:
+        with in_step(step_input, run_context) as extra:
             return await executor(step_input, **extra)
 
     wrapper: Any = awaitable if inspect.iscoroutinefunction(executor) else blocking
     wrapper.__name__ = executor.__name__
-    return steps.Step(executor=wrapper, **options)
+    made, is_outermost = steps.Step(executor=wrapper, **options), True
+
+    # Agno pauses on an error only where the workflow itself runs the step, and tells a step nothing of that.
+    def noting_its_runner(execute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_outermost
+        is_outermost = isinstance(sys._getframe(1).f_locals.get("self"), Workflow)
+        return execute(*args, **kwargs)
+
+    for name in ("execute", "execute_stream", "aexecute", "aexecute_stream"):
+        setattr(made, name, functools.partial(noting_its_runner, getattr(made, name)))
+    return made
+
+
+def _was_paused_at(step: steps.Step, step_input: StepInput, context: RunContext) -> bool:
+    saved = step_input.workflow_session.get_run(context.run_id) if step_input.workflow_session else None
+    return saved is not None and saved.paused_step_name == step.name
 
 
 def _entrypoint(gate: Gate, tool: Tool) -> Callable[..., str]:
@@ -79,7 +108,7 @@ def _entrypoint(gate: Gate, tool: Tool) -> Callable[..., str]:
         outer = _steps.current.get()
         session = _agno_run_context and _agno_run_context.session_id
         try:
-            with nullcontext() if outer else _steps.Step(session, uuid.uuid4().hex).entered():
+            with nullcontext() if outer else _steps.Step(session, None).entered():
                 return _adapting.answer(gate, tool, args).text
         except (_errors.Waiting, _errors.OutcomeUnknown) as stop:
             if outer:

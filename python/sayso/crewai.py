@@ -1,8 +1,8 @@
 """CrewAI: a flow is a run, and a call that waits for a person pauses it as human feedback does."""
 
 import asyncio
+import copy
 import inspect
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +21,7 @@ from ._gate import Gate
 
 __all__ = ["Flow", "tools"]
 
-UNFINISHED = "sayso_unfinished"
+PROGRESS = "sayso_progress"
 
 
 def tools(gate: Gate) -> list[BaseTool]:
@@ -57,24 +57,30 @@ def _tool(gate: Gate, tool: Tool) -> BaseTool:
     )
 
 
+def _no_progress() -> Json:
+    return {"kickoff": _steps.unique(), "ended": {}, "begun": {}}
+
+
 class Flow(flows.Flow[flows.T]):
     """CrewAI's own resumes after the paused method. This one runs that method again."""
 
-    # By method: the name of its step and its input, while it runs or waits.
-    _unfinished: dict[str, Json] = pydantic.PrivateAttr(default_factory=dict)
-    _resumed: dict[str, Json] = pydantic.PrivateAttr(default_factory=dict)
+    # Saved with a pause: a name for this kickoff, how often each method has ended, and the input of those
+    # that have begun and not ended.
+    _progress: Json = pydantic.PrivateAttr(default_factory=_no_progress)
+
+    async def kickoff_async(self, *args: Any, **kwargs: Any) -> Any:
+        self._progress = _no_progress()
+        return await super().kickoff_async(*args, **kwargs)
 
     async def _execute_method(
         self, method_name: FlowMethodName, method: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> tuple[Any, str | None]:
-        entry = self._resumed.pop(method_name, None) or {
-            "step": uuid.uuid4().hex,
-            "input": next(iter(args), None),
-        }
-        step, unfinished = _steps.Step(self.flow_id, entry["step"]), self._unfinished
+        progress = self._progress
+        turn = progress["ended"].get(method_name, 0)
+        step = _steps.Step(self.flow_id, f"{progress['kickoff']} {method_name} {turn}")
 
         async def governed(*args: Any, **kwargs: Any) -> Any:
-            unfinished[method_name], is_waiting = entry, False
+            progress["begun"][method_name] = next(iter(args), None)
             try:
                 with step.entered():
                     is_async = inspect.iscoroutinefunction(method)
@@ -83,39 +89,34 @@ class Flow(flows.Flow[flows.T]):
                         if is_async
                         else await asyncio.to_thread(method, *args, **kwargs)
                     )
-                    return await result if inspect.iscoroutine(result) else result
-            except (Waiting, asyncio.CancelledError) as stop:
-                is_waiting = True
-                if not isinstance(stop, Waiting):
-                    raise
+                    result = await result if inspect.iscoroutine(result) else result
+            except Waiting as stop:
                 # Of parallel methods CrewAI saves only the first pause, so that names them all.
-                details = _adapting.pause_of(stop)
-                flow = f"{type(self).__module__}.{type(self).__name__}"
-                metadata = details | {UNFINISHED: unfinished}
+                details, flow = _adapting.pause_of(stop), f"{type(self).__module__}.{type(self).__name__}"
+                metadata = details | {PROGRESS: progress}
                 pending = PendingFeedbackContext(
                     self.flow_id, flow, method_name, None, str(stop), metadata=metadata
                 )
                 raise HumanFeedbackPending(pending, details) from stop
-            finally:
-                if not is_waiting:
-                    unfinished.pop(method_name, None)
+            progress["begun"].pop(method_name, None)
+            progress["ended"][method_name] = progress["ended"].get(method_name, 0) + 1
+            return result
 
         return await super()._execute_method(method_name, governed, *args, **kwargs)
 
     async def _execute_listeners(
         self, trigger_method: FlowMethodName, result: Any, triggering_event_id: str | None = None
     ) -> None:
-        if not (isinstance(result, HumanFeedbackResult) and UNFINISHED in result.metadata):
+        if not (isinstance(result, HumanFeedbackResult) and PROGRESS in result.metadata):
             return await super()._execute_listeners(trigger_method, result, triggering_event_id)
         # The resume has just taken its feedback for the method's output.
         self._method_outputs.pop()
         self.human_feedback_history.pop()
         self.last_human_feedback = self.human_feedback_history[-1] if self.human_feedback_history else None
         self._completed_methods.discard(trigger_method)
-        self._resumed = dict(result.metadata[UNFINISHED])
-        await asyncio.gather(
-            *[self._run_again(FlowMethodName(name), it["input"]) for name, it in self._resumed.items()]
-        )
+        self._progress = copy.deepcopy(result.metadata[PROGRESS])
+        begun = self._progress["begun"].items()
+        await asyncio.gather(*[self._run_again(FlowMethodName(name), saved) for name, saved in begun])
         return None
 
     async def _run_again(self, name: FlowMethodName, saved: Any) -> None:

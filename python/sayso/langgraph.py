@@ -3,10 +3,13 @@
 import asyncio
 import functools
 import inspect
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool, ToolException
@@ -18,12 +21,12 @@ from langgraph._internal._constants import (
 )
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphBubbleUp
+from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
-from . import _adapting, _errors
+from . import _adapting, _errors, _steps
 from ._actions import Json, Tool
 from ._gate import Gate
-from ._steps import Step
 
 __all__ = ["governed", "tools"]
 
@@ -32,6 +35,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 OURS = "sayso: waiting"
 BRANCHES = ("fork", "update")
 SAVE_SECONDS = 2
+
+_task: ContextVar[object] = ContextVar("sayso_task", default=None)
+_executions: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class OutcomeUnknown(_errors.OutcomeUnknown, GraphBubbleUp):
@@ -74,14 +80,15 @@ class _Tool(BaseTool):
     tool: Tool
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[tuple[Any, ...], Json]:
-        return (self._parse_input(tool_input, tool_call_id), tool_call_id), {}
+        """As keywords, LangChain would take an argument named `config` for its own."""
+        return (self._parse_input(tool_input, tool_call_id),), {}
 
-    def _run(self, args: Json, call_id: str | None) -> str:
-        with _in_node(f"{_place()} {call_id}"):
+    def _run(self, args: Json) -> str:
+        with _in_node(_place()):
             return _content(_adapting.answer(self.gate, self.tool, args))
 
-    async def _arun(self, args: Json, call_id: str | None) -> str:
-        with _in_node(f"{await asyncio.to_thread(_place)} {call_id}"):
+    async def _arun(self, args: Json) -> str:
+        with _in_node(await asyncio.to_thread(_place)):
             return _content(await _adapting.aanswer(self.gate, self.tool, args))
 
 
@@ -93,11 +100,23 @@ def _content(answer: _adapting.Answer) -> str:
 
 @contextmanager
 def _in_node(place: str) -> Iterator[None]:
-    config = ensure_config()["configurable"]
-    if CONFIG_KEY_SCRATCHPAD not in config:
+    config, outer = ensure_config()["configurable"], _steps.current.get()
+    # One object for all of a task's threads and attempts, and for no other's.
+    task = CONFIG_KEY_SCRATCHPAD in config and config[CONFIG_KEY_SCRATCHPAD].get_null_resume
+    if not task or _task.get() is task:
         yield
         return
-    scratchpad, send = config[CONFIG_KEY_SCRATCHPAD], config[CONFIG_KEY_SEND]
+    if outer:
+        # A graph that a governed node runs gets new ids when that node is retried.
+        metadata = ensure_config()["metadata"]
+        nodes = re.findall(r"([^|]+):", metadata["langgraph_checkpoint_ns"])
+        step = outer.within(f"{nodes} {metadata['langgraph_step']} {metadata['langgraph_path']}")
+    else:
+        attempt = getattr(get_runtime().execution_info, "node_attempt", 1)
+        step = _steps.Step(
+            config.get("thread_id"), place, f"{_executions.setdefault(task, _steps.unique())}-{attempt}"
+        )
+    scratchpad, send, token = config[CONFIG_KEY_SCRATCHPAD], config[CONFIG_KEY_SEND], _task.set(task)
     # Resume values go to a node's interrupts in turn, so ours would otherwise answer the node's own next one.
     ours = [at for at, value in enumerate(scratchpad.resume) if isinstance(value, str) and value == OURS]
     if ours:
@@ -105,7 +124,7 @@ def _in_node(place: str) -> Iterator[None]:
         scratchpad.get_null_resume(True)
         send([(RESUME, scratchpad.resume)])
     try:
-        with Step(config.get("thread_id"), place).entered():
+        with step.entered():
             yield
     except _errors.Waiting as waiting:
         scratchpad.resume.append(OURS)
@@ -113,6 +132,8 @@ def _in_node(place: str) -> Iterator[None]:
             interrupt(_adapting.pause_of(waiting))
     except _errors.OutcomeUnknown as unknown:
         raise OutcomeUnknown(str(unknown), unknown.action) from unknown
+    finally:
+        _task.reset(token)
 
 
 def _place() -> str:

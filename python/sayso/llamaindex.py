@@ -1,24 +1,25 @@
 """LlamaIndex: a `Context` is a run, and a call that waits for a person waits for a `HumanResponseEvent`."""
 
+import asyncio
 import functools
 import inspect
 import itertools
-import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
 from workflows import Context
 from workflows.context.state_store import DictState
-from workflows.events import HumanResponseEvent, InputRequiredEvent
+from workflows.events import Event, HumanResponseEvent, InputRequiredEvent
 from workflows.runtime.types.results import StepWorkerStateContextVar
 
-from . import _adapting
+from . import _adapting, _steps
 from ._actions import Json, Tool
 from ._errors import OutcomeUnknown, Waiting
 from ._gate import Gate
-from ._steps import Step
 
 __all__ = ["Paused", "governed", "tools"]
 
@@ -68,12 +69,18 @@ class _Tool(AsyncBaseTool):
         return self._output(args, _adapting.answer(self._gate, self._tool, args))
 
     async def acall(self, /, **args: Any) -> ToolOutput:  # type: ignore[override]
-        worker = StepWorkerStateContextVar.get(None)
-        # In a step of the user's own, it is that step which pauses.
-        if worker is None or worker.state.step_name != "call_tool":
-            return self._output(args, await _adapting.aanswer(self._gate, self._tool, args))
-        async with _in_step(pauses_on=(Waiting, OutcomeUnknown)):
-            return self._output(args, await _adapting.aanswer(self._gate, self._tool, args))
+        worker, outer = StepWorkerStateContextVar.get(None), _steps.current.get()
+        is_agents = worker is not None and worker.state.step_name == "call_tool"
+        try:
+            async with (
+                _in_step(pauses_on=(Waiting, OutcomeUnknown)) if is_agents and not outer else nullcontext()
+            ):
+                return self._output(args, await _adapting.aanswer(self._gate, self._tool, args))
+        except (Waiting, OutcomeUnknown) as stop:
+            # The agent runs in a governed step, whose stream is the one that the host reads.
+            if is_agents and outer:
+                outer.halt(stop)
+            raise
 
     def _output(self, args: Json, answer: _adapting.Answer) -> ToolOutput:
         name, text = self._metadata.get_name(), answer.text
@@ -82,38 +89,64 @@ class _Tool(AsyncBaseTool):
         )
 
 
+class Never(Event):
+    """A second delivery of a step's event waits for this, so that what follows the step happens once."""
+
+
+@dataclass
+class _Memory:
+    """Of one context, while it is in this process."""
+
+    anchor: str = field(default_factory=_steps.unique)
+    turns: dict[str, asyncio.Lock] = field(default_factory=dict)
+    ended: set[str] = field(default_factory=set)
+
+
+_memories: WeakKeyDictionary[Any, _Memory] = WeakKeyDictionary()
+
+
 @asynccontextmanager
 async def _in_step(pauses_on: tuple[type[Waiting | OutcomeUnknown], ...]) -> AsyncIterator[None]:
     context, worker = Context.get_step_context(), StepWorkerStateContextVar.get()
-    name = await _name_of(context)
-    # Typed state may have no room for a name. The step's event is saved with the context too, and has.
-    run, anchor = (
-        await context.store.get(RUN, name),
-        name or worker.event._data.setdefault(CONTEXT, uuid.uuid4().hex),
+    memory, item = (
+        _memories.setdefault(context.store, _Memory()),
+        f"{worker.state.step_name} {worker.state.work_item_id}",
     )
-    step = Step(run, f"{anchor} {worker.state.step_name} {worker.state.work_item_id}")
+    # The step's event is saved with the context. So a context that is restored in mid-step goes on under the
+    # same names, and one that is restored for a new turn does not.
+    noted = worker.event._data.setdefault(CONTEXT, {})
+    memory.anchor = noted.setdefault(item, memory.anchor)
+    run = await context.store.get(RUN, None) or await _name_of(context)
+    step = _steps.Step(run, f"{noted.get(item, memory.anchor)} {item}")
 
     async def wait(number: int, event: Paused | None = None) -> None:
-        await context.wait_for_event(HumanResponseEvent, event, f"sayso {step.name} {number}", timeout=None)
+        await context.wait_for_event(HumanResponseEvent, event, f"sayso {item} {number}", timeout=None)
 
-    # A waiter is forgotten only if the execution that completes the step has taken its event.
     known = {waiter.waiter_id for waiter in worker.state.collected_waiters}
-    pauses = next(number for number in itertools.count() if f"sayso {step.name} {number}" not in known)
-    for number in range(pauses):
-        await wait(number)
-    try:
-        with step.entered():
-            yield
-    except pauses_on as stop:
-        await wait(pauses, Paused(**_adapting.pause_of(stop), prefix=str(stop)))
+    pauses = next(number for number in itertools.count() if f"sayso {item} {number}" not in known)
+    # Each response wakes every waiter, also one that an earlier response has woken.
+    async with memory.turns.setdefault(item, asyncio.Lock()) if pauses else nullcontext():
+        if item in memory.ended:
+            await context.wait_for_event(Never, waiter_id=f"sayso {item}", timeout=None)
+        # A waiter is forgotten only if the execution that completes the step has taken its event.
+        for number in range(pauses):
+            await wait(number)
+        try:
+            with step.entered():
+                yield
+        except pauses_on as stop:
+            await wait(pauses, Paused(**_adapting.pause_of(stop), prefix=str(stop)))
+        memory.ended.update([item] if pauses else [])
+    noted.pop(item, None)
+    if not noted:
+        worker.event._data.pop(CONTEXT, None)
 
 
 async def _name_of(context: Context) -> str | None:
-    """A context has no id of its own that outlives being saved."""
+    """A context has no id of its own that outlives being saved. None if its state has no room for one."""
     if not await context.store.get(CONTEXT, None):
         async with context.store.edit_state() as state:
-            if (isinstance(state, DictState) or hasattr(state, CONTEXT)) and not getattr(
-                state, CONTEXT, None
-            ):
-                setattr(state, CONTEXT, f"context-{uuid.uuid4().hex}")
+            has_room = isinstance(state, DictState) or hasattr(state, CONTEXT)
+            if has_room and not getattr(state, CONTEXT, None):
+                setattr(state, CONTEXT, f"context-{_steps.unique()}")
     return cast(str | None, await context.store.get(CONTEXT, None))

@@ -1,8 +1,9 @@
-"""What the adapters' tests share. Each with_*.py offers two functions:
+"""What the adapters' tests share. Each with_*.py offers these:
 
 `workflow(node, folder, thread, retries)` runs a function as a workflow's one step.
 `agent(gate, model_url, folder)` runs the framework's own agent on the gate's tools, where it can pause.
-Either returns its result or a `Pause`, or raises. A resume starts from what was saved, with new objects.
+`run_agent(gate, model_url)` runs one inside a step.
+The first two return a result or a `Pause`. A resume starts from what was saved, with new objects.
 """
 
 import json

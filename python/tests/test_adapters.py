@@ -1,10 +1,12 @@
 """What every adapter promises. Effects are counted in the function."""
 
 import json
+from typing import Annotated
 
 import pytest
 from driving import Pause, model_that_calls
 from project import tool
+from pydantic import AfterValidator
 
 import sayso
 
@@ -145,3 +147,70 @@ def test_a_childs_tools_are_only_its_own(framework, shop, project, provider):
     assert told[0] == "1"
     assert "budget" in told[1]
     assert shop.reads == 1
+
+
+def test_a_replayed_write_whose_arguments_have_changed_asks(framework, shop, project, ana):
+    pause = framework.workflow(lambda: [shop.refund(shop.balance()), shop.refund(500)], project.home)
+    ana("approve", pause.id)
+    assert shop.gate.action(pause.resume().id).reason == "repeat_after_resume"
+    assert shop.refunds == [1]
+
+
+def test_a_replay_tells_apart_what_only_looks_alike(framework, shop, project, ana):
+    cancel = shop.gate.tool("app.cancel")(lambda: shop.refund(1))
+    tips = []
+
+    @shop.gate.tool("app.tip")
+    def tip(amount: float) -> None:
+        tips.append(amount)
+
+    pause = framework.workflow(
+        lambda: [tip(0.1 + 0.2), tip(0.3), cancel(), shop.refund(500), shop.refund(1)], project.home
+    )
+    ana("approve", pause.id)
+    pause.resume()
+    assert (tips, shop.refunds) == ([0.3, 0.3], [1, 500, 1])
+
+
+def test_a_write_that_never_left_is_no_part_of_a_replay(framework, shop, project, ana):
+    tries = []
+
+    def twice(number):
+        tries.append(number)
+        assert len(tries) > 2, "not yet"
+        return number
+
+    @shop.gate.tool("app.flaky")
+    def flaky(cents: Annotated[int, AfterValidator(twice)]) -> None:
+        shop.refunds.append(cents)
+
+    def node():
+        try:
+            flaky(7)
+        except sayso.Failed:
+            flaky(7)
+        return shop.refund(500)
+
+    pause = framework.workflow(node, project.home)
+    ana("approve", pause.id)
+    pause.resume()
+    assert shop.refunds == [7, 500]
+
+
+def test_an_agent_in_a_step_that_is_retried_or_resumed_repeats_no_write(
+    framework, shop, project, provider, ana
+):
+    model_that_calls(provider, ("refund", {"cents": 5}), ("refund", {"cents": 200}))
+    failures = [] if framework.__name__ == "with_crewai" else [ConnectionError()]
+
+    def node():
+        framework.run_agent(shop.gate, provider.url)
+        if failures:
+            raise failures.pop()
+        return shop.refund(500)
+
+    ended = framework.workflow(node, project.home, retries=1)
+    for _ in range(2):
+        ana("approve", ended.id)
+        ended = ended.resume()
+    assert (ended, shop.refunds) == ("refunded 500", [5, 200, 500])

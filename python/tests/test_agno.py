@@ -1,8 +1,10 @@
 import asyncio
 
 import pytest
+from agno.db.in_memory import InMemoryDb
+from agno.db.sqlite import SqliteDb
 from agno.run import RunStatus
-from agno.workflow import Loop, Parallel, StepOutput, Workflow
+from agno.workflow import Condition, Loop, Parallel, StepOutput, Steps, Workflow
 from driving import model_that_calls
 from with_agno import bare_agent
 
@@ -28,12 +30,56 @@ def test_nothing_skips_an_unknown_outcome(shop, container):
     assert shop.refunds == [13]
 
 
-def test_agno_cannot_pause_inside_a_container_so_a_wait_is_its_error(shop):
+@pytest.mark.parametrize(
+    "container",
+    [
+        Parallel,
+        lambda it: Loop(steps=[it]),
+        lambda it: Steps(steps=[it]),
+        lambda it: Condition(steps=[it], evaluator=True),
+    ],
+)
+@pytest.mark.parametrize("how", ["run", "stream", "arun"])
+def test_a_workflow_does_not_go_on_past_a_wait_that_cannot_pause(shop, container, how):
+    def run(step):
+        flow = Workflow(steps=[step, paying(shop, 1)], db=InMemoryDb())
+        if how == "stream":
+            return list(flow.run("go", stream=True))
+        return flow.run("go") if how == "run" else asyncio.run(flow.arun("go"))
+
     with pytest.raises(sayso.Waiting):
-        Workflow(steps=[Loop(steps=[paying(shop, 500)]), paying(shop, 1)]).run("go")
-    (parallel,) = Workflow(steps=[Parallel(paying(shop, 500))]).run("go").step_results
-    assert not parallel.success
+        run(container(paying(shop, 500)))
+    run(paying(shop, 500))
     assert shop.refunds == []
+
+
+def test_steps_of_one_name_are_told_apart_also_after_a_restart(shop, project, ana):
+    amounts = iter([1, 1, 2, 500, 2, 500])
+
+    def pay(step_input):
+        paid = [shop.refund(next(amounts))]
+        return StepOutput(content=[*paid, shop.refund(next(amounts))] if paid == ["refunded 2"] else paid)
+
+    def build():
+        return Workflow(
+            id="w",
+            steps=[sayso.agno.step(pay) for _ in range(3)],
+            db=SqliteDb(db_file=str(project.home / "a.db")),
+        )
+
+    paused = build().run("go", session_id="s")
+    ana("approve", project.log()[-1]["id"])
+    flow = build()
+    saved = flow.get_run_output(paused.run_id, "s")
+    saved.error_requirements[0].retry()
+    assert not flow.continue_run(saved).is_paused
+    assert shop.refunds == [1, 1, 2, 500]
+
+
+def test_the_turn_after_one_that_was_skipped_makes_its_write(shop):
+    step = sayso.agno.step(lambda step_input: [shop.refund(1), 1 / 0], skip_on_failure=True, max_retries=1)
+    Workflow(steps=[Loop(steps=[step], max_iterations=3)]).run("go")
+    assert shop.refunds == [1, 1, 1]
 
 
 def test_an_async_step_gets_its_context(shop, project):

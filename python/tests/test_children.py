@@ -78,3 +78,17 @@ def test_a_childs_token_works_elsewhere_and_runs_no_function(start, project):
     assert reason(child.call, "mock.ping", {"n": 2}) == "BUDGET_EXCEEDED"
     assert reason(child.spend, tokens=11) == "BUDGET_EXCEEDED"
     assert mock.effects() == [{}]
+
+
+def test_a_childs_block_narrows_every_gate_above_it(start):
+    gate = start(CONFIG)
+    run, early = gate.run("ticket"), gate.run("early")
+    write = run.tool("app.write")(lambda: "ran")
+    parent = run.delegate(exercise={"*": "*"}, delegate={"*": "*"})
+    with parent.delegate(exercise={"app.write": "elsewhere"}):
+        assert reason(write) == "RESOURCE_NOT_GRANTED"
+        for above in (gate, run, early, parent):
+            assert reason(above.call, "app.write") == "RESOURCE_NOT_GRANTED"
+        with early:
+            assert reason(write) == "RESOURCE_NOT_GRANTED"
+    assert write() == "ran"

@@ -1,5 +1,6 @@
 import pytest
 from crewai.flow import and_, listen, router, start
+from crewai.flow.persistence import SQLiteFlowPersistence
 from crewai.tools import ToolExecutionFailedError
 from driving import model_that_calls
 from pydantic import BaseModel
@@ -79,3 +80,32 @@ def test_a_crew_alone_is_told_to_wait_and_is_ended_by_an_unknown_outcome(shop, p
     assert any("It is waiting" in str(it["content"]) for it in provider.requests[1]["messages"])
     assert ended.value.record.failure.details == {"id": project.log()[1]["id"]}
     assert (len(provider.requests), shop.refunds) == (2, [13])
+
+
+def test_what_follows_a_pause_writes_once_however_often_it_is_resumed(shop, project, ana):
+    class Work(sayso.crewai.Flow):
+        @start()
+        def pay(self):
+            shop.refund(500)
+
+        @listen(pay)
+        def tip(self):
+            shop.refund(1)
+
+    ana("approve", drive(Work, project.home).id)
+    saved = SQLiteFlowPersistence(str(project.home / "flow.db"))
+    for flow in [Work.from_pending("default", saved) for _ in range(2)]:
+        flow.resume()
+    assert shop.refunds == [500, 1]
+
+
+def test_one_flow_that_is_kicked_off_twice_writes_twice(shop):
+    class Work(sayso.crewai.Flow):
+        @start()
+        def pay(self):
+            shop.refund(1)
+
+    flow = Work()
+    for _ in range(2):
+        flow.kickoff()
+    assert shop.refunds == [1, 1]

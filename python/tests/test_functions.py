@@ -13,7 +13,7 @@ from typing import Annotated
 
 import pytest
 from project import PERMIT_ALL, tool
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 import sayso
 
@@ -332,8 +332,11 @@ def test_a_function_and_its_rules_can_change_together(start):
 
     def new(total: float): ...
 
-    start(policy=LIMIT).tool("app.refund")(old)
+    first = start(policy=LIMIT)
+    first.tool("app.refund")(old)
+    other = first.tool("app.other")(lambda: "kept")
     gate = start(policy=LIMIT.replace("amount", "total"))
+    assert other() == "kept"
     with pytest.raises(sayso.Denied):
         gate.call("app.refund", {"amount": 99})
     with pytest.raises(sayso.Refused):
@@ -342,3 +345,44 @@ def test_a_function_and_its_rules_can_change_together(start):
     refund(1)
     with pytest.raises(sayso.Denied, match="limit"):
         refund(99)
+
+
+def test_nothing_runs_that_policy_did_not_see(start):
+    rules = "forbid (principal, action, resource) when { context.args has force && context.args.force };"
+    rules += "forbid (principal, action, resource) when { context.args has how && context.args.how.hard };"
+    gate, ran = start(policy=PERMIT_ALL + rules.replace("action,", 'action == Action::"app.delete",')), []
+
+    class How(BaseModel):
+        hard: bool = Field(exclude=True)
+
+    @gate.tool("app.delete")
+    def delete(id: int, force: bool = True, how: How | None = None) -> None:
+        ran.append(id)
+
+    with pytest.raises(sayso.Failed, match="`force`"):
+        gate.call("app.delete", {"id": 3.0000000000000004})
+    with pytest.raises(sayso.Denied):
+        delete(3, False, How(hard=True))
+    with pytest.raises(TypeError, match="secret = true"):
+        gate.tool("app.log_in")(lambda password: ran.append(password))(SecretStr("one"))
+    assert ran == []
+
+
+def test_only_noise_is_removed_from_a_float(start):
+    echo = start().tool("app.echo")(lambda number: number)
+    for number in (0.999999999123456, 0.000100000876543211, 1.2345678901234567e-12, 1735689600.1234567):
+        assert echo(number) == number
+
+
+def test_each_wrapper_of_one_name_runs_its_own_function(start):
+    gate = start()
+    first, second = (gate.tool("app.who")(lambda it=it: it) for it in "ab")
+    assert (first(), second()) == ("a", "b")
+
+
+def test_describe_is_given_no_token(project):
+    (project.root / "app.py").write_text(
+        f"import os; assert 'SAYSO_TOKEN' not in os.environ; os.environ['OWN']{APP}"
+    )
+    project.write(f'[servers.app]\nhosted = true\ndescribe = ["{sys.executable}", "app.py"]\nenv.OWN = "1"')
+    project.run("check", env=project.env | {"SAYSO_TOKEN": "sayso_x"})

@@ -129,7 +129,10 @@ def test_silence_and_a_proxys_error_are_unknown(project, call, provider):
         pytest.raises(sayso.OutcomeUnknown, match="timed out"),
     ):
         call(sayso.connect(f"http://127.0.0.1:{silent.getsockname()[1]}", "token", timeout=0.1), "pay.refund")
-    assert len(provider.requests) == 1
+    provider.script = [(503, b'{"error": "no upstream"}', {"content-length": "24"})]
+    with pytest.raises(sayso.OutcomeUnknown, match="503"):
+        call(sayso.connect(provider.url, "token"), "pay.refund")
+    assert len(provider.requests) == 2
 
 
 def test_bad_input_is_named_and_nothing_runs(shop, call):

@@ -43,7 +43,7 @@ def tool_graph(gate, *amounts, **options):
     return graph.add_edge(START, "model").add_edge("model", "tools")
 
 
-def test_time_travel_runs_no_write_again_and_a_changed_one_once(shop):
+def test_time_travel_runs_no_write_again_and_a_changed_one_asks(shop, ana):
     amounts = [1, 2]
     graph = chain(lambda: shop.refund(amounts[0]), lambda: shop.refund(amounts[1]))
     graph.invoke({"seen": []}, THREAD)
@@ -51,8 +51,12 @@ def test_time_travel_runs_no_write_again_and_a_changed_one_once(shop):
         assert graph.invoke(None, before(graph, node))["seen"] == ["refunded 1", "refunded 2"]
     assert shop.refunds == [1, 2]
     amounts[1] = 3
-    for _ in range(2):
-        graph.invoke(None, graph.update_state(before(graph, "n1"), {"seen": ["edited"]}))
+    (pause,) = graph.invoke(None, graph.update_state(before(graph, "n1"), {"seen": ["edited"]}))[
+        "__interrupt__"
+    ]
+    ana("approve", pause.value["id"])
+    graph.invoke(None, THREAD)
+    graph.invoke(None, before(graph, "n1"))
     assert shop.refunds == [1, 2, 3]
     graph.invoke({"seen": []}, THREAD)
     assert shop.refunds == [1, 2, 3, 1, 3]
@@ -123,3 +127,17 @@ def test_a_tool_works_outside_a_graph(shop):
     assert refund.invoke({"cents": 1}) == "refunded 1"
     with pytest.raises(sayso.Waiting):
         refund.invoke({"cents": 500})
+
+
+def test_a_tool_or_a_governed_helper_that_a_node_calls_twice_writes_twice(shop):
+    refund = next(it for it in sayso.langgraph.tools(shop.gate) if it.name == "app__refund")
+    helper = sayso.langgraph.governed(lambda: shop.refund(2))
+
+    def node(state):
+        return {"seen": [refund.invoke({"cents": 1}), refund.invoke({"cents": 1}), helper(), helper()]}
+
+    for it in (node, sayso.langgraph.governed(node)):
+        StateGraph(State).add_node("n", it).add_edge(START, "n").compile(InMemorySaver()).invoke(
+            {"seen": []}, THREAD
+        )
+    assert shop.refunds == [1, 1, 2, 2] * 2

@@ -36,7 +36,7 @@ def workflow(node, folder, thread="default", retries=0):
             saved.error_requirements[0].retry()
             return ended(flow.continue_run(saved))
 
-        return Pause(re.search(r"act_\w+", requirement.error_message)[0], resume)
+        return Pause(re.search(r"approve (act_\w+)", requirement.error_message)[1], resume)
 
     return ended(build().run("go", session_id=thread))
 
@@ -47,3 +47,7 @@ def bare_agent(gate, url):
 
 def agent(gate, url, folder):
     return workflow(lambda: bare_agent(gate, url).run("go").content, folder)
+
+
+def run_agent(gate, url):
+    bare_agent(gate, url).run("go")

@@ -42,3 +42,7 @@ def crew(gate, url):
 
 def agent(gate, url, folder):
     return workflow(lambda: crew(gate, url).kickoff().raw, folder)
+
+
+def run_agent(gate, url):
+    crew(gate, url).kickoff()

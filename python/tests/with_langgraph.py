@@ -43,3 +43,9 @@ def agent(gate, url, folder):
         )
 
     return drive(build, {"messages": "go"}, folder, "default", lambda state: state["messages"][-1].content)
+
+
+def run_agent(gate, url):
+    create_agent(ChatOpenAI(model="m", base_url=url, api_key="k"), sayso.langgraph.tools(gate)).invoke(
+        {"messages": "go"}
+    )

@@ -52,3 +52,11 @@ def agent(gate, url, folder):
     return drive(
         build, "default", read=str, kept=[("memory", ChatMemoryBuffer.from_defaults())], user_msg="go"
     )
+
+
+def run_agent(gate, url):
+    async def run():
+        model = LiteLLM("openai/gpt-4o", api_base=url, api_key="k")
+        await FunctionAgent(tools=sayso.llamaindex.tools(gate), llm=model, streaming=False).run("go")
+
+    asyncio.run(run())

@@ -7,6 +7,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     Caller, Proposal, Reason, Refusal, Ruling, Timestamp,
+    config::Effect,
     decide::raw,
     grant::Amounts,
     json::Object,
@@ -26,8 +27,8 @@ pub struct Call {
     /// The same for every call by this caller to this tool with these arguments, in any run.
     pub(crate) fingerprint: Hash,
     pub(crate) key: Option<Hash>,
-    /// Whether that is only its step's. It then tells a replay, and says nothing of what the agent means.
-    pub(crate) is_step: bool,
+    /// For a write with no key: the digests of its step with its caller and tool, and of the step's execution.
+    pub(crate) step: Option<(Hash, Hash)>,
     /// What it would take from its budgets, or why that cannot be said.
     pub(crate) charges: Result<Vec<Charge>, Ruling>,
     /// The same for its caller's grant, if that has one.
@@ -35,7 +36,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// `args` are the real values. `proposal` gives only the key or step, and the method that stands in for the tool.
+    /// `args` are the real values. `proposal` gives only the key, the step and the method that stands in for the tool.
     pub(crate) fn admit(
         tool: &Arc<Tool>,
         caller: &Caller,
@@ -43,10 +44,12 @@ impl Call {
         proposal: &Proposal,
         site: Site<'_>,
     ) -> Result<Self, Refusal> {
-        let step = proposal.step.as_deref().filter(|_| proposal.key.is_none() && tool.takes_steps());
         let Admitted { args, resources, environment, key } =
-            tool.admit(args, &caller.name, (proposal.key.as_deref(), step), site)?;
+            tool.admit(args, &caller.name, proposal.key.as_deref(), site)?;
+        let step = proposal.step.as_ref().filter(|_| key.is_none() && tool.effect() == Effect::Write);
+        let digest = |labels: &[&str]| fingerprint::of(labels, &Value::Null);
         Ok(Self {
+            step: step.map(|it| (digest(&[&caller.name, &it.name, tool.name()]), digest(&[&it.execution]))),
             args_json: raw(&args)
                 .ok_or_else(|| Refusal::new(Reason::InvalidArguments, "the arguments are not JSON"))?,
             fingerprint: fingerprint::of(
@@ -61,7 +64,6 @@ impl Call {
             resources,
             environment,
             key,
-            is_step: step.is_some(),
         })
     }
 

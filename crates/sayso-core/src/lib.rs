@@ -43,7 +43,7 @@ pub use identity::{Approver, ApproverSource, Caller, STANDING_RUN, Source, check
 pub(crate) use macros::{as_text, codes};
 pub use policy_tests::{TestReport, run_tests};
 pub use problem::{Place, Problem, Problems, Severity, SourceFile};
-pub use proposal::{Proposal, ToolRef};
+pub use proposal::{Proposal, Step, ToolRef};
 pub use ruling::Ruling;
 pub use rust_decimal::Decimal;
 pub use selector::Selector;

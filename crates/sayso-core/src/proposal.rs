@@ -20,8 +20,15 @@ pub struct Proposal {
     pub expect: Vec<Value>,
     /// An idempotency key.
     pub key: Option<String>,
-    /// A place in the host's program. With no key, the same write from the same place runs once.
-    pub step: Option<String>,
+    pub step: Option<Step>,
+}
+
+/// A place in the caller's program that may be run again, such as a node of a graph.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub name: String,
+    /// Another for each time that it is run.
+    pub execution: String,
 }
 
 #[derive(Clone, Debug)]

@@ -10,5 +10,5 @@ mod upstream;
 mod wire;
 
 pub use gateway::{Gateway, HostRead};
-pub use upstream::{Health, Servers, Web};
+pub use upstream::{Health, Servers, Web, process::prepare};
 pub use wire::framing::{Events, Frame};

@@ -5,12 +5,12 @@ use std::{collections::HashMap, process::Stdio, time::Duration};
 use indexmap::IndexMap;
 use sayso_core::{
     Problem,
+    config::ServerConfig,
     text::clip,
     tool::{Definitions, Hosted, ServerDefinition},
-    world::expand,
 };
 use sayso_runtime::Machine;
-use tokio::{process::Command, time::timeout};
+use tokio::time::timeout;
 
 use crate::{
     failure::{Failure, Result},
@@ -29,13 +29,11 @@ pub async fn hosted_tools(files: &Files, patience: Duration) -> Result<Definitio
     for (server, config) in files.config.servers.iter().filter(|(_, it)| !it.describe.is_empty()) {
         let failed = |why| {
             let problem = Problem::error(format!("`describe` of the server `{server}` failed: {why}"));
-            let help =
-                "it must run the code that declares the tools, with the Python that has sayso installed";
+            let help = "it must run the code that declares the tools, with the Python that has sayso installed and the variables under `env`";
             Failure::Refused(vec![problem.help(help)])
         };
         if !by_command.contains_key(&config.describe) {
-            let declared =
-                run(files, &config.describe, patience.max(LEAST_PATIENCE)).await.map_err(failed)?;
+            let declared = run(files, config, patience.max(LEAST_PATIENCE)).await.map_err(failed)?;
             by_command.insert(&config.describe, declared);
         }
         let none = || failed(format!("it declares no tool `{server}.…`"));
@@ -47,15 +45,13 @@ pub async fn hosted_tools(files: &Files, patience: Duration) -> Result<Definitio
 
 async fn run(
     files: &Files,
-    words: &[String],
+    server: &ServerConfig,
     patience: Duration,
 ) -> std::result::Result<Definitions, String> {
-    let words =
-        words.iter().map(|word| expand(word, &Machine)).collect::<std::result::Result<Vec<_>, _>>()?;
-    let file = tempfile::NamedTempFile::new().map_err(|error| error.to_string())?;
-    let program = if words[0].contains('/') { files.root.join(&words[0]) } else { words[0].clone().into() };
-    let mut command = Command::new(program);
-    command.args(&words[1..]).current_dir(&files.root).env(VARIABLE, file.path());
+    let (words, file) =
+        (&server.describe, tempfile::NamedTempFile::new().map_err(|error| error.to_string())?);
+    let mut command = sayso_mcp::prepare(&words[0], &words[1..], server, &files.root, &Machine)?;
+    command.env(VARIABLE, file.path());
     let ended = timeout(patience, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     let output = ended
         .map_err(|_| format!("it did not end within {} seconds", patience.as_secs()))?

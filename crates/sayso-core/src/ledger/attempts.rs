@@ -7,7 +7,7 @@ use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Ledger, Result, View, approvals, load_all, remove_all, repeats, running, save, status};
+use super::{Ledger, Result, View, approvals, load_all, remove_all, repeats, running, save, status};
 use crate::{
     ActionId, Call, Caller, GrantId, Reason, Ruling, State, Timestamp,
     grant::{Grant, Work},
@@ -70,14 +70,7 @@ pub(super) fn inherit(ledger: &mut dyn Ledger, grant: &Grant) -> Result<Vec<Earl
     for Made { id, call, is_guarded, .. } in all {
         let Some(status) = status::of(ledger, id, ledger.now())? else { continue };
         let (tool, state) = (status.decision.tool().to_owned(), status.state);
-        let may_have_happened = match state {
-            State::Succeeded | State::Running | State::Unknown => true,
-            State::Failed => [Cause::ToolError, Cause::Rejected]
-                .iter()
-                .any(|it| status.cause.as_deref() == Some(it.as_str())),
-            _ => false,
-        };
-        match may_have_happened && is_guarded {
+        match status.may_have_happened() && is_guarded {
             true => save(ledger, &format!("{}{call}/{id}", owed_prefix(grant.id, &tool)), &(id, state))?,
             false => save(ledger, &known_key(grant.id, &call), &())?,
         }

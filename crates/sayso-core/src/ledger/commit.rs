@@ -10,7 +10,7 @@ use super::{
     gates::{self, Plan, Step},
     idempotency, leaf, leaf_about, leases, locks, meters, outcome,
     running::{Holder, Started},
-    save, status,
+    save, status, steps,
 };
 use crate::{
     ActionId, Call, Caller, Decision, Reason, Ruling, State, Timestamp, Verdict,
@@ -118,6 +118,7 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     }
     if let (Step::Ask | Step::Join(..) | Step::Run(_), Some(call)) = (&plan.step, decision.call()) {
         attempts::note(ledger, &decision.caller, id, call, state)?;
+        steps::note(ledger, id, call, state)?;
     }
     let committed = match (plan.step, decision.matter) {
         (Step::Run(request), Matter::Admitted(call)) => Committed::Cleared(start(
@@ -162,10 +163,11 @@ fn start(
         .map(|charge| budgets::reserve(ledger, &tool.budgets()[charge.budget].1, charge))
         .collect::<Result<_>>()?;
     reserved.extend(meters::reserve_call(ledger, caller, &call)?);
-    let is_kept = tool.guards_repeats() && caller.grant.as_ref().is_some_and(|grant| grant.work.is_some());
+    let is_in_task = caller.grant.as_ref().is_some_and(|grant| grant.work.is_some());
+    let is_kept = call.step.is_some() || is_in_task && tool.guards_repeats();
 
     let (effect, deadline) = (tool.effect(), ledger.now() + tool.timeout());
-    let is_single = request.is_some() || call.key.is_some() || !reserved.is_empty();
+    let is_single = request.is_some() || call.key.is_some() || call.step.is_some() || !reserved.is_empty();
     // Nothing depends on how a plain read ends.
     let mut ticket = Ticket { id, effect, start: None };
     if effect == Effect::Write || is_single || tool.is_hosted() {
@@ -233,7 +235,7 @@ fn record(
         facts: findings.facts.as_ref().filter(|_| !findings.fetches.is_empty()).map(Cow::Borrowed),
         fetches: findings.fetches.as_slice().into(),
         locks: decision.locks.as_ref().map_or(&[][..], |seen| &seen.names).into(),
-        key: call.filter(|call| !call.is_step).and_then(|call| call.key),
+        key: call.and_then(|call| call.key),
         budgets: plan.budgets.clone(),
         approvers: claimed
             .iter()

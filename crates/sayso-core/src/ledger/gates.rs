@@ -8,7 +8,7 @@ use super::{
     Ledger, Process, Result, View,
     approvals::{self, Request},
     attempts, budgets, grants, halts, idempotency, keys, load, locks, meters, repeats, running, standing,
-    status,
+    status, steps,
 };
 use crate::{
     ActionId, Admission, Call, Caller, Decision, Reason, Ruling, State, Timestamp, objections::Objections,
@@ -78,6 +78,10 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
     if let Some((id, state)) = attempts::take_answer(ledger, caller, call)? {
         return Ok(Plan::new(Step::Repeat(id, state), by_policy.clone()));
     }
+    if let Some((id, state)) = steps::take_answer(ledger, call)? {
+        let step = if state == State::Running { Step::Await(id) } else { Step::Repeat(id, state) };
+        return Ok(Plan::new(step, by_policy.clone()));
+    }
     if let Some(keyed) = by_key(ledger, call, now)? {
         return Ok(keyed.map_or_else(Plan::deny, |step| Plan::new(step, by_policy.clone())));
     }
@@ -102,7 +106,8 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
     }
 
     let mut objections = Objections::new(call.tool());
-    let doubts = doubt.into_iter().chain(attempts::doubt(ledger, caller, call)?);
+    let doubts =
+        doubt.into_iter().chain(attempts::doubt(ledger, caller, call)?).chain(steps::doubt(ledger, call)?);
     if let Some(denial) =
         [by_policy.clone()].into_iter().chain(doubts).find_map(|ruling| objections.add(ruling))
     {

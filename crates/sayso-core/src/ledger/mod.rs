@@ -31,6 +31,7 @@ mod running;
 pub mod runs;
 mod standing;
 pub mod status;
+mod steps;
 pub mod upkeep;
 
 use sayso_evidence::{Leaf, Record};

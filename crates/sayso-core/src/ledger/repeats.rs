@@ -52,7 +52,7 @@ pub(super) fn check(
 ) -> Result<Found> {
     // A new key says that the same call is meant again, but a model makes one up for each retry.
     // And where the key is made of the arguments, rewording them makes a new one.
-    if call.key.is_some() && !call.is_step {
+    if call.key.is_some() {
         let is_derived =
             call.tool().config().idempotency.as_ref().is_some_and(|settings| !settings.from.is_empty());
         let resources = if is_derived { call.resources() } else { &[] };

@@ -3,7 +3,9 @@
 use sayso_evidence::{Leaf, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Outcome, RecordedDecision, Result, View, approvals, outcome, read, review::Act, running};
+use super::{
+    Cause, Kind, Outcome, RecordedDecision, Result, View, approvals, outcome, read, review::Act, running,
+};
 use crate::{ActionId, Ruling, State, Timestamp, Verdict, tool::fingerprint};
 
 /// How many records before a request are searched for the same call having run unasked.
@@ -25,6 +27,15 @@ pub struct Status {
 }
 
 impl Status {
+    pub(super) fn may_have_happened(&self) -> bool {
+        let is = |cause: &Cause| self.cause.as_deref() == Some(cause.as_str());
+        match self.state {
+            State::Succeeded | State::Running | State::Unknown => true,
+            State::Failed => [Cause::ToolError, Cause::Rejected].iter().any(is),
+            _ => false,
+        }
+    }
+
     /// The denial that its caller is due, if a person rejected it.
     pub fn rejection(&self) -> Option<Ruling> {
         let note =

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Field, Fields, Shape, Site, Tool, Values, fingerprint, types};
 use crate::{
     Reason, Refusal, Template, World,
-    config::{ArgType, Effect},
+    config::ArgType,
     json::{self, Object},
     membrane::Vault,
     text::{clip, quoted, suggest},
@@ -29,12 +29,12 @@ pub struct Admitted {
 }
 
 impl Tool {
-    /// `sent` is the idempotency key and the step that `caller` sent, if any.
+    /// `key` is the idempotency key that `caller` sent, if any.
     pub(crate) fn admit(
         &self,
         mut args: Object,
         caller: &str,
-        sent: (Option<&str>, Option<&str>),
+        key: Option<&str>,
         site: Site<'_>,
     ) -> Result<Admitted, Refusal> {
         let invalid = |message| Refusal::new(Reason::InvalidArguments, message);
@@ -42,7 +42,7 @@ impl Tool {
         if self.is_hosted {
             args.values_mut().for_each(types::remove_float_noise);
         }
-        let key = self.bind_key(&mut args, caller, sent).map_err(invalid)?;
+        let key = self.bind_key(&mut args, caller, key).map_err(invalid)?;
         let args = Value::Object(args);
         let validator = self.validator().map_err(|cause| {
             Refusal::new(
@@ -93,27 +93,14 @@ impl Tool {
         template.render(world, MAX_RESOURCES, |path| Values::of_args(self, args).texts_at(path))
     }
 
-    /// A replayed read should look again, and a derived key already tells a repeat.
-    pub(crate) fn takes_steps(&self) -> bool {
-        self.effect() == Effect::Write && self.config.idempotency.as_ref().is_none_or(|it| it.from.is_empty())
-    }
-
     /// Makes the call's key, and gives it to the tool if that takes one. The tool gets a digest,
     /// since two callers may well choose the same key.
-    fn bind_key(
-        &self,
-        args: &mut Object,
-        caller: &str,
-        (sent, step): (Option<&str>, Option<&str>),
-    ) -> Result<Option<Hash>, String> {
-        if sent.or(step).is_some_and(|key| !(1..=MAX_KEY).contains(&key.len())) {
-            return Err(format!("an idempotency key or a step must have 1 to {MAX_KEY} bytes"));
+    fn bind_key(&self, args: &mut Object, caller: &str, sent: Option<&str>) -> Result<Option<Hash>, String> {
+        if sent.is_some_and(|key| !(1..=MAX_KEY).contains(&key.len())) {
+            return Err(format!("an idempotency key must have 1 to {MAX_KEY} bytes"));
         }
         let settings = self.config.idempotency.as_ref();
         let key = match settings.map_or(&[][..], |settings| &settings.from) {
-            [] if let Some(step) = step => {
-                Some(fingerprint::of(&[caller, "step", self.name(), step], &args.clone().into()))
-            }
             [] => sent.map(|key| fingerprint::of(&[caller, "sent", key], &Value::Null)),
             names => {
                 let parts = names.iter().map(|name| {

@@ -104,14 +104,15 @@ fn is_noise(precise: Decimal, places: u32) -> bool {
 }
 
 /// For what a host program has computed: 39.980000000000004 becomes 39.98, which a rule can read. No type
-/// says that a tiny number is meant as 0, so that one stays.
+/// says how many places are meant, so it moves by no more than a part in 10^12.
 pub fn remove_float_noise(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(remove_float_noise),
         Value::Object(members) => members.values_mut().for_each(remove_float_noise),
         Value::Number(number) if number.as_str().len() > 15 => {
-            let noisy = exact(number.as_str()).filter(|it| it.scale() > 4 && is_noise(*it, 4));
-            let meant = noisy.map(|it| it.round_dp(4).normalize()).filter(|it| !it.is_zero());
+            let is_near = |it: &Decimal| (it - it.round_dp(4)).abs() < it.abs() * Decimal::new(1, 12);
+            let noisy = exact(number.as_str()).filter(|it| it.scale() > 4 && is_noise(*it, 4) && is_near(it));
+            let meant = noisy.map(|it| it.round_dp(4).normalize());
             let text = meant.map(|it| format!("{it}{}", if it.is_integer() { ".0" } else { "" }));
             if let Some(Ok(meant)) = text.map(|text| text.parse()) {
                 *number = meant;

@@ -6,7 +6,7 @@ mod exchange;
 mod handshake;
 mod http;
 mod link;
-mod process;
+pub(crate) mod process;
 mod server;
 mod stdio;
 mod subscriptions;

@@ -25,6 +25,32 @@ pub struct Process {
     watchdog: Child,
 }
 
+/// A program of the server's, in its folder and with no more of the environment than it is due.
+pub fn prepare(
+    command: &str,
+    args: &[String],
+    config: &ServerConfig,
+    root: &Path,
+    world: &dyn World,
+) -> Result<Command, String> {
+    let folder = root.join(expand(config.cwd.as_deref().unwrap_or(""), world)?);
+    let program = expand(command, world)?;
+    let mut command = Command::new(if program.contains('/') { root.join(&program) } else { program.into() });
+    let is_basic = |name: &str| BASICS.contains(&name) || name.starts_with("LC_");
+    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_basic)));
+    for (name, value) in &config.env {
+        command.env(name, expand(value, world)?);
+    }
+    for arg in args {
+        command.arg(expand(arg, world)?);
+    }
+    if !folder.is_dir() {
+        return Err(format!("its folder {} is not there", folder.display()));
+    }
+    command.current_dir(folder);
+    Ok(command)
+}
+
 impl Process {
     pub fn start(
         command: &str,
@@ -32,22 +58,7 @@ impl Process {
         root: &Path,
         world: &dyn World,
     ) -> Result<Self, String> {
-        let folder = root.join(expand(config.cwd.as_deref().unwrap_or(""), world)?);
-        let program = expand(command, world)?;
-        let mut command =
-            Command::new(if program.contains('/') { root.join(&program) } else { program.clone().into() });
-        let is_basic = |name: &str| BASICS.contains(&name) || name.starts_with("LC_");
-        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_basic)));
-        for (name, value) in &config.env {
-            command.env(name, expand(value, world)?);
-        }
-        for arg in &config.args {
-            command.arg(expand(arg, world)?);
-        }
-        if !folder.is_dir() {
-            return Err(format!("its folder {} is not there", folder.display()));
-        }
-
+        let (program, mut command) = (command, prepare(command, &config.args, config, root, world)?);
         let mut watchdog = Command::new("/bin/sh");
         watchdog
             .args(["-c", WATCHDOG])
@@ -58,7 +69,7 @@ impl Process {
         let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let watchdog = watchdog
             .map_err(|error| format!("/bin/sh, which watches over it, cannot be started: {error}"))?;
-        command.current_dir(folder).process_group(watchdog.id().map_or(0, |pid| pid as i32));
+        command.process_group(watchdog.id().map_or(0, |pid| pid as i32));
         match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
             Ok(child) => Ok(Self { child, watchdog }),
             Err(error) => {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use sayso_core::{ActionId, Proposal, Reason, Refusal, State, grant::Grant, json::Object, ledger::Cause};
+use sayso_core::{
+    ActionId, Proposal, Reason, Refusal, State, Step, grant::Grant, json::Object, ledger::Cause,
+};
 use sayso_runtime::Reply;
 use sayso_store::audit;
 use serde::{Deserialize, Serialize};
@@ -41,7 +43,7 @@ struct Proposed {
     params(
         ("Idempotency-Key" = Option<String>, Header, description = "A repeat with this key waits for the first call and gets its answer", min_length = 1, max_length = 255),
         ("Sayso-Run" = Option<String>, Header, description = "The run; only for a host's key"),
-        ("Sayso-Step" = Option<String>, Header, description = "A place in the caller's program: with no key, the same write from there runs once", min_length = 1, max_length = 255),
+        ("Sayso-Step" = Option<String>, Header, description = "`NAME EXECUTION`: another execution of that step is given its writes' answers", pattern = "^[!-~]+ [!-~]+$"),
         ("wait" = Option<u64>, Query, description = "If it needs a person, wait this many seconds and run it once approved", maximum = 300),
     ),
     responses(
@@ -113,10 +115,15 @@ fn proposal(call: &Call<'_>, mut body: Value) -> Result<Proposal, String> {
             _ => Err(format!("send one {name}, in visible ASCII")),
         }
     };
+    let step = |text: String| {
+        let (name, execution) =
+            text.rsplit_once(' ').ok_or("Sayso-Step is the step's name, a space, and its execution's")?;
+        Ok::<_, String>(Step { name: name.into(), execution: execution.into() })
+    };
     Ok(Proposal {
         justification,
         key: one("Idempotency-Key")?,
-        step: one("Sayso-Step")?,
+        step: one("Sayso-Step")?.map(step).transpose()?,
         expect: expect.unwrap_or_default(),
         ..Proposal::new(&tool, moved.or(args).unwrap_or_default())
     })

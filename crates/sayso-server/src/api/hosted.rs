@@ -18,6 +18,7 @@ use crate::refused::{Refused, respond};
 /// Whether it is a read, and all else about it, comes from the applied config.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[expect(dead_code, reason = "it only describes `Hosted`, whose crate knows nothing of OpenAPI")]
 struct Definition {
     description: Option<String>,
     /// The JSON Schema of its arguments.
@@ -48,8 +49,8 @@ struct Registered {
 )]
 pub(super) async fn register(mut call: Call<'_>, name: &str) -> Handled {
     let host = call.bearer.host(&call.head.headers)?;
-    let Definition { description, input_schema, output_schema } = call.body().await?;
-    match call.runtime().register(&host, name, Hosted { description, input_schema, output_schema }).await {
+    let tool: Hosted = call.body().await?;
+    match call.runtime().register(&host, name, tool).await {
         Ok(version) => Ok(respond(StatusCode::OK, &Registered { version })),
         Err(ApplyError::Store(error)) => Err(error.into()),
         Err(error) => Err(Refused::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string())),

@@ -2,7 +2,10 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use sayso_core::{Bundle, Caller, Problem, STANDING_RUN, check_name};
+use sayso_core::{
+    Applied, Bundle, Caller, Problem, STANDING_RUN, check_name,
+    tool::{Definitions, ServerDefinition},
+};
 use sayso_mcp::{Gateway, Servers, door};
 use sayso_runtime::{ApplyError, Runtime};
 use serde_json::json;
@@ -63,8 +66,18 @@ pub struct ServeArgs {
     embedded: Option<String>,
 }
 
+/// When a gateway applies the files itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Applying {
+    /// If nothing is applied yet.
+    Once,
+    Always,
+    /// Always, for a program that is about to register its tools.
+    ForHost,
+}
+
 pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
-    let gateway = start(project, args.server.as_deref(), false).await?;
+    let gateway = start(project, args.server.as_deref(), Applying::Once).await?;
     let caller = Caller::local(&args.caller).in_run(&args.run);
     let served = door::stdio::serve(gateway.clone(), caller, args.server.as_deref(), on_signal()?).await;
     gateway.runtime().close().await;
@@ -73,7 +86,12 @@ pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
 
 pub async fn serve(project: &Project, args: ServeArgs) -> Result {
     let listener = bind(&args).await?;
-    let gateway = start(project, None, args.apply).await.map_err(|failure| match args.embedded {
+    let applying = match (args.apply, &args.embedded) {
+        (false, _) => Applying::Once,
+        (true, None) => Applying::Always,
+        (true, Some(_)) => Applying::ForHost,
+    };
+    let gateway = start(project, None, applying).await.map_err(|failure| match args.embedded {
         Some(_) => failure.told_to_parent(),
         None => failure,
     })?;
@@ -117,9 +135,9 @@ async fn bind(args: &ServeArgs) -> Result<TcpListener> {
     TcpListener::bind(&addresses[..]).await.map_err(unusable)
 }
 
-pub async fn start(project: &Project, only: Option<&str>, apply: bool) -> Result<Arc<Gateway>> {
+pub async fn start(project: &Project, only: Option<&str>, applying: Applying) -> Result<Arc<Gateway>> {
     let (runtime, servers) = (project.runtime().await?, Servers::new(only.map(str::to_owned)));
-    if let Err(failure) = prepare(project, &runtime, &servers, only, apply).await {
+    if let Err(failure) = prepare(project, &runtime, &servers, only, applying).await {
         servers.stop().await;
         // A gateway that cannot start has a bad config, whichever file is at fault.
         return Err(if let Failure::Refused(problems) = failure {
@@ -139,11 +157,17 @@ async fn prepare(
     runtime: &Runtime,
     servers: &Servers,
     only: Option<&str>,
-    apply: bool,
+    applying: Applying,
 ) -> Result {
-    let current = runtime.applied();
+    let (current, apply) = (runtime.applied(), applying != Applying::Once);
     if apply || current.version() == 0 {
-        let draft = draft_to_serve(&project.files()?, current.bundle(), servers).await?;
+        let files = project.files()?;
+        let known = if applying == Applying::ForHost {
+            &without_outdated(&files, current.bundle())
+        } else {
+            current.bundle()
+        };
+        let draft = Draft::gather(&files, known, Default::default(), servers, APPLY_PATIENCE).await?;
         draft.accept(project.json)?;
         while draft.applied.bundle() != runtime.applied().bundle()
             && (apply || runtime.applied().version() == 0)
@@ -178,15 +202,32 @@ async fn prepare(
     }
 }
 
-/// New rules may fit only the new versions of hosted tools, which their host cannot register until this has
-/// started. The old ones are then left out, and the rules are checked as each is registered.
-async fn draft_to_serve(files: &Files, current: &Bundle, servers: &Servers) -> Result<Draft> {
-    let gather = |current| Draft::gather(files, current, Default::default(), servers, APPLY_PATIENCE);
-    let mut without = current.clone();
-    without.servers.retain(|name, _| files.config.servers.get(name).is_some_and(|server| !server.hosted));
-    let draft = gather(current).await?;
-    let is_stuck = draft.problems.iter().any(Problem::is_error) && without.servers != current.servers;
-    if is_stuck { gather(&without).await } else { Ok(draft) }
+/// New rules may fit only new versions of hosted tools, which the program that started this cannot register
+/// until it has. The old ones that do not fit are left out, and the rules are checked as each is registered.
+fn without_outdated(files: &Files, current: &Bundle) -> Bundle {
+    let fits = |servers: Definitions| {
+        Applied::new(0, files.bundle(servers))
+            .is_ok_and(|it| !it.problems(None).iter().any(Problem::is_error))
+    };
+    let mut kept = current.clone();
+    if fits(current.servers.clone()) {
+        return kept;
+    }
+    for (server, definition) in kept
+        .servers
+        .iter_mut()
+        .filter(|(name, _)| files.config.servers.get(*name).is_some_and(|it| it.hosted))
+    {
+        definition.tools.retain(|name, tool| {
+            let alone = ServerDefinition { tools: [(name.clone(), tool.clone())].into(), ..Default::default() };
+            let is_kept = fits([(server.clone(), alone)].into());
+            if !is_kept {
+                log::warn!("the files do not fit `{server}.{name}` as it was registered, so it must be registered again");
+            }
+            is_kept
+        });
+    }
+    kept
 }
 
 pub fn on_signal() -> Result<CancellationToken> {

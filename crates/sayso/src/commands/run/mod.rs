@@ -70,7 +70,7 @@ pub async fn run(project: &Project, args: Args) -> Result {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let (port, gateway, closing) = (
         listener.local_addr()?.port(),
-        gateway::start(project, None, false).await?,
+        gateway::start(project, None, gateway::Applying::Once).await?,
         CancellationToken::new(),
     );
     let server = tokio::spawn(sayso_server::serve(listener, gateway.clone(), Vec::new(), closing.clone()));
