@@ -16,11 +16,11 @@ use crate::{
 const STORED: usize = 100_000;
 const BUDGET: &str =
     r#"budgets.cents = { tools = "echo.tool0", amount = "{cents}", limit = 1e15, window = "24h" }"#;
-const ASKING: &str = r#"
+pub const ASKING: &str = r#"
     permit (principal, action == Action::"echo.tool1", resource) when { context.approved };
     permit (principal, action == Action::"approve", resource);"#;
 
-fn api(service: &Service) -> Target {
+pub fn api(service: &Service) -> Target {
     Target { style: Style::Api, ..service.target.clone() }
 }
 
@@ -32,7 +32,7 @@ fn approver(project: &Project, service: &Service) -> Result<Target> {
 }
 
 /// Makes a call that asks, and returns its id.
-async fn ask(client: &mut Client, call: &str) -> Result<String> {
+pub async fn ask(client: &mut Client, call: &str) -> Result<String> {
     let action: Value = serde_json::from_slice(client.post_to("/v1/actions", call).await?)?;
     Ok(action["id"]
         .as_str()

@@ -68,6 +68,11 @@ fn as_a_library(rig: &Rig, project: &Project, text: &str) -> Result<f64> {
     })
 }
 
+/// Leaves a run of that many tasks in the store.
+pub fn run_large(rig: &Rig, project: &Project, tasks: usize) -> Result {
+    as_a_library(rig, project, &workload(LAYERS, tasks, COMMAND)).map(drop)
+}
+
 /// The whole command, which fails unless the run succeeds.
 fn as_a_command(project: &Project, text: &str) -> Result<f64> {
     fs::write(project.path("workload.toml"), text)?;

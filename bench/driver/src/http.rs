@@ -81,9 +81,24 @@ impl Client {
 
     /// Returns the response's body.
     pub async fn post_to(&mut self, path: &str, body: &str) -> Result<&[u8]> {
+        self.send("POST", path, body).await
+    }
+
+    /// To be sent with every later request.
+    pub fn add_header(&mut self, name: &str, value: &str) {
+        self.head += &format!("{name}: {value}\r\n");
+    }
+
+    /// Of the last response.
+    pub fn header(&self, name: &str) -> Result<&str> {
+        Ok(header(&self.buffer, name).ok_or_else(|| format!("no {name}"))?)
+    }
+
+    pub async fn send(&mut self, method: &str, path: &str, body: &str) -> Result<&[u8]> {
         self.stream
             .write_all(
-                format!("POST {path} {}content-length: {}\r\n\r\n{body}", self.head, body.len()).as_bytes(),
+                format!("{method} {path} {}content-length: {}\r\n\r\n{body}", self.head, body.len())
+                    .as_bytes(),
             )
             .await?;
         self.buffer.clear();

@@ -6,6 +6,7 @@ mod floor;
 mod governor;
 mod grants;
 mod http;
+mod inspector;
 mod listings;
 mod membrane;
 mod rig;

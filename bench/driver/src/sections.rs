@@ -7,7 +7,7 @@ use crate::{
     floor::BareCommit,
     governor, grants,
     http::{self, Style, Target},
-    membrane,
+    inspector, membrane,
     rig::{NOTE, Rig, Service, policy},
     stats::{Samples, Subject, heading, interleave, whole},
     stdio,
@@ -15,7 +15,7 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 10] = [
+pub const ALL: [(&str, Section); 11] = [
     ("latency", latency),
     ("rate", rate),
     ("rules", rules),
@@ -26,6 +26,7 @@ pub const ALL: [(&str, Section); 10] = [
     ("replay", membrane::replay),
     ("grants", grants::latency),
     ("governor", governor::cost),
+    ("inspector", inspector::cost),
 ];
 
 pub const RULES: usize = 100;

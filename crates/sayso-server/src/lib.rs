@@ -5,11 +5,13 @@ mod api;
 mod models;
 mod refused;
 mod routes;
+mod web;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use sayso_inspector::Inspector;
 use sayso_mcp::Gateway;
 use tokio::{
     net::TcpListener,
@@ -32,9 +34,10 @@ pub async fn serve(
     listener: TcpListener,
     gateway: Arc<Gateway>,
     origins: Vec<String>,
+    inspector: Option<Arc<Inspector>>,
     stop: CancellationToken,
 ) {
-    let routes = Arc::new(Routes::new(gateway.clone(), origins));
+    let routes = Arc::new(Routes::new(gateway.clone(), origins, inspector));
     let (places, connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new());
     let accept = async {
         while let Ok(place) = places.clone().acquire_owned().await {

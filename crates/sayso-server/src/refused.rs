@@ -1,7 +1,7 @@
 //! A request that gets an error in place of an action.
 
 use http::{Response, StatusCode};
-use sayso_core::{Reason, Refusal};
+use sayso_core::{Reason, Refusal, ledger::review};
 use sayso_mcp::door::http::body::{self, Body};
 use sayso_runtime::StoreError;
 use serde::Serialize;
@@ -59,6 +59,16 @@ impl From<Refusal> for Refused {
             _ => StatusCode::FORBIDDEN,
         };
         Self { status, error: message, reason: Some(reason) }
+    }
+}
+
+impl From<review::Refused> for Refused {
+    fn from(refused: review::Refused) -> Self {
+        match refused {
+            review::Refused::NotFound(id) => crate::api::no_such_action(id),
+            review::Refused::Unauthorized(why) => Self::forbidden(why),
+            review::Refused::Conflict(why) => Self::new(StatusCode::CONFLICT, why),
+        }
     }
 }
 

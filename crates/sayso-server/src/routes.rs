@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use sayso_core::model::Api;
+use sayso_inspector::Inspector;
 use sayso_mcp::{
     Gateway, Health,
     door::http::{
@@ -19,19 +20,22 @@ use crate::{
     api,
     models::Boundary,
     refused::Refused,
+    web::Web,
 };
 
 pub struct Routes {
     gateway: Arc<Gateway>,
     mcp: Endpoint,
     models: Boundary,
+    web: Option<Web>,
     lookups: api::Lookups,
     origins: Vec<String>,
 }
 
 impl Routes {
-    pub fn new(gateway: Arc<Gateway>, origins: Vec<String>) -> Self {
+    pub fn new(gateway: Arc<Gateway>, origins: Vec<String>, inspector: Option<Arc<Inspector>>) -> Self {
         Self {
+            web: inspector.map(|inspector| Web::new(gateway.runtime().clone(), inspector)),
             mcp: Endpoint::new(gateway.clone()),
             models: Boundary::new(gateway.clone()),
             lookups: Default::default(),
@@ -73,6 +77,9 @@ impl Routes {
             ("v1", _) => api::handle(&self.gateway, &self.lookups, request).await,
             ("healthz", None) => Ok(self.health()),
             ("openapi.json", None) if request.method() == Method::GET => Ok(api::document()),
+            _ if let Some(web) = self.web.as_ref().filter(|_| Web::has(request.uri().path())) => {
+                Ok(Box::pin(web.handle(request)).await)
+            }
             _ => Err(Refused::not_found("there is nothing here; see /mcp, /v1 and /openapi.json")),
         }
     }

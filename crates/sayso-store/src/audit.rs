@@ -1,10 +1,14 @@
 //! Checking a stored log, and proving things about it.
 
-use std::ops::ControlFlow;
+use std::{
+    io::{self, BufWriter, Write},
+    ops::ControlFlow,
+};
 
 use sayso_core::ledger::{Result, StoreError};
 use sayso_evidence::{
     Broken, Checkpoint, Frontier, Hash, PublicKey, Receipt, SignedCheckpoint, Signer, Verified, Verifier,
+    export,
     proof::{self, Nodes},
 };
 
@@ -102,6 +106,30 @@ fn last_signature(tables: &dyn Tables) -> Result<Option<(u64, Seal)>> {
         }
     }
     Ok(None)
+}
+
+/// Writes the records that the newest checkpoint covers, or else `fresh`, and returns how many that was.
+pub fn export(
+    tables: &dyn Tables,
+    key: &PublicKey,
+    fresh: Option<SignedCheckpoint>,
+    output: impl Write,
+    progress: &dyn Fn(u64),
+) -> Result<io::Result<u64>> {
+    // The snapshot's own, which also covers the record of any erasure that it shows.
+    let checkpoint = last_checkpoint(tables, key)?.or(fresh);
+    let checkpoint = checkpoint.ok_or_else(|| StoreError::Unusable("nothing is signed yet".into()))?;
+    let (mut output, size) = (BufWriter::with_capacity(1 << 20, output), checkpoint.unverified().size);
+    let mut written = writeln!(output, "{}", export::header_line(key.name()));
+    tables.records(0, &mut |Stored { seq, record, .. }| {
+        if seq < size && written.is_ok() {
+            progress(seq);
+            written = writeln!(output, "{}", export::record_line(&record));
+        }
+        if seq < size && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    let ended = written.and_then(|()| writeln!(output, "{}", export::checkpoint_line(&checkpoint)));
+    Ok(ended.and_then(|()| output.flush()).map(|()| size))
 }
 
 /// Proves that `checkpoint` covers record `seq`. None if it is too early to.

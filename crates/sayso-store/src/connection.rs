@@ -67,3 +67,17 @@ pub trait Connection: Tables + Send {
     /// Ends the transaction, if there is one.
     fn rollback(&mut self);
 }
+
+/// A connection that can only be read from.
+pub struct Reader(Box<dyn Connection>);
+
+impl Reader {
+    pub fn new(connection: Box<dyn Connection>) -> Self {
+        Self(connection)
+    }
+
+    /// Runs `read` on one snapshot.
+    pub fn read<T>(&mut self, read: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
+        crate::audit::snapshot(&mut *self.0, read)
+    }
+}

@@ -17,7 +17,7 @@ mod writer;
 
 pub use ambient::{Ambient, System};
 pub use batch::Batch;
-pub use connection::{Changes, Connection, Durability, Row, Stored, Tables};
+pub use connection::{Changes, Connection, Durability, Reader, Row, Stored, Tables};
 pub use queue::Queue;
 pub use seal::Seal;
 pub use store::{Store, Written};

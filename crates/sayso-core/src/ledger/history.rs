@@ -9,9 +9,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Kind, Result, StoreError, View, payload_of, read};
 use crate::{
-    ActionId, Applied, Timestamp,
+    ActionId, Applied, Gate, Reason, Timestamp, Verdict,
     facts::{Claim, Fetch},
-    policy::{Judgement, Request, Subject},
+    policy::{Denial, Judgement, Request, Rule, Subject},
     tool::Tool,
 };
 
@@ -62,6 +62,20 @@ pub struct Inputs<'a> {
     pub detail: Option<Cow<'a, str>>,
 }
 
+/// Of the permits whose conditions a call did not meet.
+const MAX_UNMET: usize = 5;
+
+crate::codes! {
+    /// What became of a call at one gate.
+    pub enum Passage {
+        Passed = "passed",
+        /// It has the record's verdict and reason.
+        Decided = "decided",
+        NotReached = "not reached",
+        NotNeeded = "not needed",
+    }
+}
+
 pub struct RecordedDecision {
     pub leaf: Leaf,
     /// Empty if it is erased.
@@ -74,7 +88,7 @@ impl RecordedDecision {
         payload_of(&leaf, record).map(|inputs| Self::of_parts((leaf, inputs)))
     }
 
-    pub(super) fn at(view: &dyn View, seq: u64) -> Result<Self> {
+    pub fn at(view: &dyn View, seq: u64) -> Result<Self> {
         read(view, seq).map(Self::of_parts)
     }
 
@@ -106,6 +120,40 @@ impl RecordedDecision {
 
     pub fn args(&self) -> Value {
         self.inputs.args.as_ref().and_then(|args| serde_json::from_str(args.get()).ok()).unwrap_or_default()
+    }
+
+    /// Every gate, in order.
+    pub fn gates(&self) -> Vec<(Gate, Passage)> {
+        let Some(reason) = self.leaf.reason.as_deref().and_then(|reason| reason.parse::<Reason>().ok())
+        else {
+            return Vec::new();
+        };
+        let has_run =
+            self.leaf.verdict.as_deref() == Some(Verdict::Allow.as_str()) || self.leaf.mode.is_some();
+        let has_asked = self.leaf.verdict.as_deref() == Some(Verdict::Ask.as_str());
+        let passage = |gate| match gate {
+            _ if gate == reason.gate() => Passage::Decided,
+            Gate::Policy if reason.is_before_policy() => Passage::NotReached,
+            Gate::Approval if has_asked && !has_run => Passage::Decided,
+            _ if gate > reason.gate() && !has_run && !has_asked => Passage::NotReached,
+            Gate::Grant if self.leaf.grant.is_none() => Passage::NotNeeded,
+            Gate::Approval => Passage::NotNeeded,
+            _ => Passage::Passed,
+        };
+        Gate::ALL.iter().map(|&gate| (gate, passage(gate))).collect()
+    }
+
+    /// The rules that decided, and the permits whose conditions it did not meet. `applied` is the version of its time.
+    pub fn rules<'a>(&self, applied: &'a Applied) -> (Vec<&'a Rule>, Vec<&'a Rule>) {
+        let has_decided = |rule: &&Rule| self.leaf.rules.iter().flatten().any(|id| id == rule.id());
+        let unmet = match self.judge(applied) {
+            Some(Judgement::Deny { cause: Denial::NoPermit(unmet), .. }) => unmet,
+            _ => Vec::new(),
+        };
+        (
+            applied.policy().rules().iter().filter(has_decided).collect(),
+            unmet.into_iter().take(MAX_UNMET).collect(),
+        )
     }
 
     /// What a policy says of the same call. None if the call never reached policy, or the tool is gone.

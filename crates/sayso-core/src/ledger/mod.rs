@@ -42,7 +42,7 @@ pub use self::{
     briefing::{Briefing, EarlierRun},
     commit::{Cleared, Committed, Repeated, Stopped, commit},
     gates::is_foregone,
-    history::{Inputs, RecordedDecision},
+    history::{Inputs, Passage, RecordedDecision},
     leases::Process,
     outcome::{Cause, Ending, KEPT_PREFIX, Outcome, Ticket, report, settle},
 };
@@ -182,7 +182,7 @@ fn save(ledger: &mut dyn Ledger, key: &str, value: &impl Serialize) -> Result<()
 }
 
 /// A record's leaf, and its payload unless that was erased.
-fn read<T: DeserializeOwned>(view: &dyn View, seq: u64) -> Result<(Leaf, Option<T>)> {
+pub fn read<T: DeserializeOwned>(view: &dyn View, seq: u64) -> Result<(Leaf, Option<T>)> {
     let record = view.record(seq)?.ok_or_else(|| StoreError::Altered(format!("record {seq} is missing")))?;
     let leaf: Leaf = serde_json::from_str(&record.leaf)?;
     payload_of(&leaf, &record.as_ref()).map(|payload| (leaf, payload))

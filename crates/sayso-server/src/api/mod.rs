@@ -156,7 +156,7 @@ impl Call<'_> {
     }
 }
 
-fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+pub fn shaped<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     match value {
         Value::Null | Value::Object(_) => {
             serde_path_to_error::deserialize(if value.is_null() { json!({}) } else { value }).map_err(
@@ -185,6 +185,6 @@ fn status_of(error: &JsonError) -> StatusCode {
     if *error == JsonError::TooLarge { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST }
 }
 
-fn no_such_action(id: ActionId) -> Refused {
+pub fn no_such_action(id: ActionId) -> Refused {
     Refused::not_found(format!("there is no action {id} that this token may see"))
 }

@@ -5,13 +5,13 @@ use sayso_core::{
     ActionId,
     ledger::{
         Briefing,
-        review::{self, Act, Review},
+        review::{Act, Review},
     },
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoResponses, ToSchema};
 
-use super::{Call, Handled, actions::as_it_stands, no_such_action, shapes::Action};
+use super::{Call, Handled, actions::as_it_stands, shapes::Action};
 use crate::refused::{Refused, respond};
 
 #[derive(Deserialize, ToSchema)]
@@ -88,12 +88,8 @@ async fn act(mut call: Call<'_>, id: ActionId, act: Act) -> Handled {
             Err(call.runtime().refuse_review(name, kind, Review { id, act, note: None }).await?)
         }
     };
-    match reviewed {
-        Ok(_) => as_it_stands(&call, id).await,
-        Err(review::Refused::NotFound(id)) => Err(no_such_action(id)),
-        Err(review::Refused::Unauthorized(why)) => Err(Refused::forbidden(why)),
-        Err(review::Refused::Conflict(why)) => Err(Refused::new(StatusCode::CONFLICT, why)),
-    }
+    reviewed?;
+    as_it_stands(&call, id).await
 }
 
 #[derive(Serialize, ToSchema)]

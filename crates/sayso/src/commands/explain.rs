@@ -1,9 +1,9 @@
 //! `sayso explain`
 
 use sayso_core::{
-    ActionId, Applied, Gate, GrantId, Reason, State,
-    ledger::{RecordedDecision, applied, status},
-    policy::{Denial, Judgement, Rule},
+    ActionId, Applied, GrantId, State,
+    ledger::{Passage, RecordedDecision, applied, status},
+    policy::Rule,
 };
 use sayso_evidence::{Leaf, Record};
 use sayso_store::{Ambient, System, audit};
@@ -15,9 +15,6 @@ use crate::{
     project::Project,
     ui::{self, BOLD, DIM, PLAIN, paint},
 };
-
-/// Of the permits whose conditions a call did not meet.
-const MAX_NEAR: usize = 5;
 
 #[derive(clap::Args)]
 #[command(
@@ -55,15 +52,7 @@ pub fn run(project: &Project, args: &Args) -> Result {
     });
     // The rules as they were then, whatever has been applied since.
     let applied = Applied::new(0, bundle)?;
-    let ids = decision.leaf.rules.clone().unwrap_or_default();
-    let deciding: Vec<_> =
-        applied.policy().rules().iter().filter(|rule| ids.iter().any(|id| id == rule.id())).collect();
-    let near = match decision.judge(&applied) {
-        Some(Judgement::Deny { cause: Denial::NoPermit(near), .. }) => {
-            near.into_iter().take(MAX_NEAR).collect()
-        }
-        _ => Vec::new(),
-    };
+    let (deciding, near) = decision.rules(&applied);
     let state = audit::snapshot(&mut *project.existing_reader()?, |tables| {
         status::state(tables, args.id, System.now())
     })?;
@@ -83,7 +72,7 @@ pub fn run(project: &Project, args: &Args) -> Result {
 
 fn tell(
     state: Option<State>,
-    RecordedDecision { leaf, inputs, is_erased }: &RecordedDecision,
+    decision @ RecordedDecision { leaf, inputs, is_erased }: &RecordedDecision,
     deciding: &[&Rule],
     near: &[&Rule],
     later: &[Record],
@@ -130,13 +119,9 @@ fn tell(
     )?;
 
     ui::line("")?;
-    let reason = leaf.reason.as_deref().and_then(|reason| reason.parse::<Reason>().ok());
-    for passed in Gate::ALL.iter().take_while(|passed| passed.as_str() != gate) {
-        if *passed == Gate::Grant && leaf.grant.is_none() {
-            continue;
-        }
-        let is_skipped = *passed == Gate::Policy && reason.is_some_and(Reason::is_before_policy);
-        row(passed.as_str(), if is_skipped { "not reached" } else { "passed" })?;
+    let before = decision.gates().into_iter().take_while(|(passed, _)| passed.as_str() != gate);
+    for (passed, passage) in before.filter(|(_, passage)| *passage != Passage::NotNeeded) {
+        row(passed.as_str(), passage.as_str())?;
     }
     row(&gate, &format!("{verdict}: {}", text(&leaf.reason).replace('_', " ")))?;
     rows("", &mut inputs.detail.as_deref().into_iter())?;

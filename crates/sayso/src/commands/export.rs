@@ -1,15 +1,14 @@
 //! `sayso export`
 
 use std::{
-    io::{self, BufWriter, IsTerminal, Write},
-    ops::ControlFlow,
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
 };
 
 use sayso_core::{World, text::count};
-use sayso_evidence::{PublicKey, SignedCheckpoint, export};
+use sayso_evidence::{PublicKey, SignedCheckpoint};
 use sayso_runtime::Machine;
-use sayso_store::{Connection, Stored, audit, sqlite};
+use sayso_store::{Connection, audit, sqlite};
 use serde_json::json;
 
 use crate::{
@@ -77,24 +76,9 @@ fn write(
     (key, fresh): &(PublicKey, SignedCheckpoint),
     output: impl Write,
 ) -> Result<u64> {
-    let mut output = BufWriter::with_capacity(1 << 20, output);
-    let mut written = writeln!(output, "{}", export::header_line(key.name()));
-    let checkpoint = audit::snapshot(reader, |tables| {
-        // The snapshot's own, which also covers the record of any erasure that it shows.
-        let checkpoint = audit::last_checkpoint(tables, key)?.unwrap_or_else(|| fresh.clone());
-        let size = checkpoint.unverified().size;
-        let progress = ui::progress("exporting", size);
-        tables.records(0, &mut |Stored { seq, record, .. }| {
-            if seq < size && written.is_ok() {
-                progress.set_position(seq);
-                written = writeln!(output, "{}", export::record_line(&record));
-            }
-            if seq < size && written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        Ok(checkpoint)
-    })?;
-    written?;
-    writeln!(output, "{}", export::checkpoint_line(&checkpoint))?;
-    output.flush()?;
-    Ok(checkpoint.unverified().size)
+    let written = audit::snapshot(reader, |tables| {
+        let progress = ui::progress("exporting", tables.size()?);
+        audit::export(tables, key, Some(fresh.clone()), output, &|seq| progress.set_position(seq))
+    });
+    Ok(written??)
 }

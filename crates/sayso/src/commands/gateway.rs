@@ -6,8 +6,10 @@ use sayso_core::{
     Applied, Bundle, Caller, Problem, STANDING_RUN, check_name,
     tool::{Definitions, ServerDefinition},
 };
+use sayso_inspector::Inspector;
 use sayso_mcp::{Gateway, Servers, door};
-use sayso_runtime::{ApplyError, Runtime};
+use sayso_runtime::{ApplyError, Runtime, StoreError};
+use sayso_store::{Reader, sqlite};
 use serde_json::json;
 use tokio::{
     net::{TcpListener, lookup_host},
@@ -43,7 +45,7 @@ pub struct StdioArgs {
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Serves /mcp (every server), /mcp/SERVER (one), the API at /v1, /openapi.json and /healthz.
+Serves /mcp (every server), /mcp/SERVER (one), the API at /v1, /openapi.json, /healthz, and the Inspector at /.
 
 Examples:
   sayso key add --caller my-agent     prints a token for `Authorization: Bearer TOKEN`
@@ -105,12 +107,24 @@ pub async fn serve(project: &Project, args: ServeArgs) -> Result {
             stop.cancel();
         });
     } else {
-        log::info!("serving MCP at {url}/mcp and the API at {url}/v1");
+        log::info!("serving MCP at {url}/mcp, the API at {url}/v1 and the Inspector at {url}/");
         if project.json {
             ui::json(&json!({ "url": url }))?;
         }
     }
-    sayso_server::serve(listener, gateway.clone(), args.origin, stop).await;
+    let (store, key) =
+        (std::path::absolute(project.store_path()?)?, gateway.runtime().store().signer().public().clone());
+    let open = move || {
+        sqlite::open_reader(&store)?.map(Reader::new).ok_or(StoreError::Unusable("it is gone".into()))
+    };
+    sayso_server::serve(
+        listener,
+        gateway.clone(),
+        args.origin,
+        Some(Inspector::new(Box::new(open), key)),
+        stop,
+    )
+    .await;
     gateway.runtime().close().await;
     Ok(())
 }

@@ -16,6 +16,9 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "It works in a temporary folder, and removes it.")]
 pub struct Args {
+    /// End by serving the Inspector on the tour's data, without asking
+    #[arg(long)]
+    inspect: bool,
     #[arg(long, hide = true)]
     be_the_shop: bool,
 }
@@ -39,6 +42,12 @@ pub fn run(args: Args) -> Result {
     stage.show(&["log"], 0)?;
     stage.show(&["explain", &denied], 0)?;
     tamper(&stage)?;
+    chapter("All of that can be seen in a browser, where the last refund still waits in the inbox.")?;
+    if args.inspect || ui::is_interactive() && ui::confirm("Serve the Inspector on this data?")? {
+        stage.inspect()?;
+    } else {
+        ui::line("  `sayso demo --inspect` serves the Inspector on this data.")?;
+    }
     chapter("Next: put sayso in front of your own MCP servers. The README shows how.")
 }
 

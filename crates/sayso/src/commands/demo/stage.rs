@@ -55,6 +55,21 @@ impl Stage {
         expect(ended.code() == Some(status), &format!("`sayso {}` to exit with {status}", args.join(" ")))
     }
 
+    /// Serves until the user presses Enter.
+    pub fn inspect(&self) -> Result {
+        let mut command = self.command(&["serve", "--listen", "0", "--embedded", "tour"]);
+        let (mut server, mut line) =
+            (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?, String::new());
+        server.stdout.take().map(|output| BufReader::new(output).read_line(&mut line)).transpose()?;
+        let started: Value = serde_json::from_str(&line).unwrap_or_default();
+        let url = started["url"].as_str().ok_or(Failure::refused("the tour's gateway ended early"))?;
+        ui::line(&format!("  Open {}", paint(BOLD, &format!("{url}/#token={}", self.token.trim()))))?;
+        ui::line("  It signs you in as the manager. Press Enter here to stop.")?;
+        std::io::stdin().read_line(&mut line)?;
+        // Waiting closes its input, which ends it.
+        Ok(server.wait().map(drop)?)
+    }
+
     /// What the shop itself says that it did.
     pub fn effects(&self) -> Vec<String> {
         fs::read_to_string(self.path(shop::EFFECTS)).unwrap_or_default().lines().map(str::to_owned).collect()

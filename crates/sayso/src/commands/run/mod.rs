@@ -73,7 +73,8 @@ pub async fn run(project: &Project, args: Args) -> Result {
         gateway::start(project, None, gateway::Applying::Once).await?,
         CancellationToken::new(),
     );
-    let server = tokio::spawn(sayso_server::serve(listener, gateway.clone(), Vec::new(), closing.clone()));
+    let server =
+        tokio::spawn(sayso_server::serve(listener, gateway.clone(), Vec::new(), None, closing.clone()));
     let governed = govern(project, &args, (Arc::new(workload), &file), gateway.runtime(), port).await;
     closing.cancel();
     let _ = server.await;
