@@ -197,7 +197,7 @@ def test_the_inbox_rejects_revokes_and_reconciles_under_policy(scene, visit, pro
     booking, page = next(it["id"] for it in project.log() if it["tool"] == "travel.book"), lead.open("/inbox")
 
     def press(id, name):
-        expect(page.locator("body")).not_to_have_class("settling")
+        expect(page.locator("body")).not_to_contain_class("settling")
         page.locator(f"#{id}").get_by_role("button", name=name).click()
 
     expect(page.locator(".card")).to_have_count(2)
@@ -208,6 +208,8 @@ def test_the_inbox_rejects_revokes_and_reconciles_under_policy(scene, visit, pro
     press(ids["unknown"], "It did not happen")
     expect(page.locator(".card")).to_have_count(0)
     assert [scene.agent.state(ids[it]) for it in ("waiting", "unknown")] == ["revoked", "failed"]
+    finding = value_of(viewer.open(f"/actions/{ids['unknown']}"), "Finding")
+    expect(finding).to_contain_text("lead says that it did not happen")
 
     id = scene.call("refund", order=1, cents=20000)
     page.get_by_label("note").fill("ask for photos")
@@ -242,6 +244,21 @@ def test_only_what_was_shown_is_approved(scene, visit):
     expect(page.locator(f"#{first}")).to_contain_text("30000")
     assert scene.agent.state(first) == "waiting"
 
+    # Nor does a live update slip new facts under the button.
+    page.get_by_role("button", name="Live").click()
+    for paid in (None, 31000):
+        if paid:
+            scene.paid = paid
+            scene.call("refund", order=1, cents=20000)
+            expect(page.locator(f"#{first}")).to_contain_text("31000")
+        expect(page.locator(f"#{first}-approve")).to_be_disabled()
+        expect(page.locator(f"#{second}-approve")).to_be_enabled()
+        expect(page.locator("body")).not_to_contain_class("settling")
+        page.get_by_role("button", name="I have read it again").click()
+        expect(page.locator(f"#{first}-approve")).to_be_enabled()
+    page.get_by_role("button", name="Live").click()
+    expect(page.locator("body")).not_to_contain_class("settling")
+
     # The first goes, and the second's button takes its place. A press at that instant is ignored.
     page.evaluate(
         """id => new MutationObserver((_, watch) => {
@@ -254,7 +271,7 @@ def test_only_what_was_shown_is_approved(scene, visit):
     lead.fetch(f"/inbox/{first}", {"act": "reject", "shown": ""})
     page.get_by_role("button", name="Live").click()
     expect(page.locator(".card")).to_have_count(1)
-    expect(page.locator("body")).not_to_have_class("settling")
+    expect(page.locator("body")).not_to_contain_class("settling")
     assert scene.agent.state(second) == "waiting"
 
 
@@ -267,6 +284,27 @@ def test_a_long_call_is_approved_only_where_all_of_it_is_shown(project, visit):
     expect(page.get_by_role("button", name="Approve")).to_have_count(1)
     assert "x" * 100_000 + "the end" in value_of(page, "Arguments").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_letters_written_from_the_right_move_nothing_and_no_call_swells_a_page(project, visit):
+    shop = Shop(project)
+    agent = project.stdio()
+    agent.call("refund", REFUND | {"memo": "\u05d0 100 5000"})
+    agent.call("refund", REFUND | {"memo": "a\u200b" * 200_000})
+    person = visit(project.serve().url, shop.people.token("ana"))
+    left_of = """(root, words) => {
+        const nodes = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), range = new Range();
+        while (!nodes.nextNode().data.includes(words));
+        range.setStart(nodes.currentNode, nodes.currentNode.data.indexOf(words));
+        range.setEnd(nodes.currentNode, range.startOffset + 1);
+        return range.getBoundingClientRect().left;
+    }"""
+    arguments = value_of(person.open("/inbox"), "Arguments").first
+    places = [arguments.evaluate(left_of, words) for words in ("\u05d0", "100 ", "5000")]
+    assert places == sorted(places)
+    page = person.fetch(f"/inbox/{project.log()[1]['id']}")[1]
+    assert r"a\u200b" * 200_000 in page
+    assert len(page) < 1_500_000
 
 
 def test_the_travel_run_shows_who_may_read_the_passport_and_never_what_it_says(scene, visit, project):
@@ -328,10 +366,14 @@ HOSTILE = '"></bdi></pre><script>alert(1)</script><img src=//x onerror=alert(2)>
 def test_markup_and_hidden_characters_show_as_text(project, visit):
     shop = Shop(project)
     served, plain = project.serve(), HOSTILE[:-9]
+    spelt = plain + r"\u202egnp.exe\u200b"
     host = {"Authorization": f"Bearer {project.token('--caller', plain, '--host')}", "Sayso-Run": plain}
     for path, body in [
         ("actions", {"tool": HOSTILE, "args": {HOSTILE: [HOSTILE]}, "justification": HOSTILE}),
-        ("actions", {"tool": "pay.refund", "args": {"memo": f"a\n{HOSTILE}"}, "justification": HOSTILE}),
+        (
+            "actions",
+            {"tool": "pay.refund", "args": REFUND | {"memo": f"a\n{HOSTILE}"}, "justification": HOSTILE},
+        ),
         ("grants", {"name": plain, "exercise": {"pay.refund": plain}}),
     ]:
         httpx.post(f"{served.url}/v1/{path}", json=body, headers=host, trust_env=False)
@@ -343,14 +385,10 @@ def test_markup_and_hidden_characters_show_as_text(project, visit):
             assert not re.search("[\u202e\u200b]", person.page.content()), path
             assert person.page.locator("main :is(script, img), [onerror]").count() == 0, path
         assert all(url.startswith(served.url) for url in person.requests)
-        assert (
-            shown["/inbox"].count(
-                r"<script>alert(1)</script><img src=//x onerror=alert(2)>`\u202egnp.exe\u200b"
-            )
-            == 3
-        )
+        # The argument, the justification and the halt's note.
+        assert shown["/inbox"].count(spelt) == 3
         heading = person.open(f"/actions/{project.log()[0]['id']}").get_by_role("heading", level=1)
-        assert heading.text_content() == plain + r"\u202egnp.exe\u200b"
+        assert heading.text_content() == spelt
 
 
 def test_another_site_can_neither_act_nor_read_nor_frame(scene, visit, provider, project):
@@ -413,6 +451,7 @@ def test_the_log_is_verified_and_exported_and_looking_writes_nothing(scene, visi
 
     project.run("erase", "--run", "ticket-412")
     expect(value_of(person.open(f"/actions/{ids['denied']}"), "Arguments")).to_have_text("It was erased.")
+    assert person.fetch(f"/inbox/{ids['denied']}")[0] == 410
     assert "6604" not in person.open("/").content()
     with sqlite3.connect(project.store) as store:
         store.execute(

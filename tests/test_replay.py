@@ -182,7 +182,7 @@ def test_erasing_a_run_leaves_no_copy_and_the_log_verifies_and_says_what_is_gone
     assert project.json("erase", "--run", "case", "--caller", "else")[0]["records"] == 0
 
     assert project.json("erase", "--run", "case") == [
-        {"records": 2, "open": 0, "handles": 1, "handles_kept": 0, "scrubbed": True}
+        {"records": 2, "open": 0, "live_grants": 0, "handles": 1, "handles_kept": 0, "scrubbed": True}
     ]
 
     assert [words for words in private if words in project.stored_bytes()] == []
@@ -217,7 +217,7 @@ def test_erasing_by_age_leaves_open_actions_whole_and_able_to_go_on(project):
     assert project.json("erase", "--older-than", "1h")[0]["records"] == 0
 
     assert project.json("erase", "--older-than", "0s") == [
-        {"records": 2, "open": 2, "handles": 0, "handles_kept": 0, "scrubbed": True}
+        {"records": 2, "open": 2, "live_grants": 0, "handles": 0, "handles_kept": 0, "scrubbed": True}
     ]
 
     assert b"a private note" not in project.stored_bytes()

@@ -24,7 +24,7 @@ pub fn visible(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
-fn is_hidden(c: char) -> bool {
+pub fn is_hidden(c: char) -> bool {
     match c {
         ' '..='~' => false,
         // Unicode counts these as printable, but they draw nothing: joiners, fillers, selectors.

@@ -28,16 +28,19 @@ async function load({ isNew = false } = {}) {
     if (response.status === 401) return say("lost");
     wait = $("[data-hurry]") ? 200 : Number(response.headers.get("sayso-wait") ?? wait);
     say("lost");
+    document.body.classList.remove("held");
   } catch {
     if (turn !== latest) return;
+    document.body.classList.add("held");
     say("lost", "sayso is not answering, so this page may be out of date.", "bad");
   }
   timer = setTimeout(tick, wait);
 }
 
 function tick() {
-  if (isLive && !document.hidden && getSelection().isCollapsed) load();
-  else timer = setTimeout(tick, 500);
+  if (isLive && !document.hidden && getSelection().isCollapsed) return void load();
+  document.body.classList.add("held");
+  timer = setTimeout(tick, 500);
 }
 
 function show(html, isNew) {
@@ -51,7 +54,8 @@ function show(html, isNew) {
     time.title = time.dateTime;
   }
   page.querySelector("#live")?.setAttribute("aria-pressed", isLive);
-  const places = () => $$(".card button").map((it) => `${it.id} ${it.form.shown.value} ${it.getBoundingClientRect().top}`);
+  if (!isNew) holdChanged(page);
+  const places = () => $$(".card button").map((it) => `${it.id} ${it.form.shown.dataset.digest} ${it.getBoundingClientRect().top}`);
   const before = places();
   if (isNew || page.dataset.title !== $("#page").dataset.title) {
     $("#page").replaceWith(page);
@@ -61,6 +65,21 @@ function show(html, isNew) {
   if (before.length && places().some((place, at) => at < before.length && place !== before[at])) settle();
   const open = $(".top .count")?.textContent;
   document.title = `${open ? `(${open}) ` : ""}${page.dataset.title} · sayso`;
+}
+
+// An update must not change what a press of Approve agrees to.
+function holdChanged(page) {
+  for (const notice of $$(".changed", page)) {
+    const form = notice.closest("form");
+    const seen = document.getElementById(form.closest(".card").id)?.querySelector("[name=shown]");
+    if (seen && seen.value !== form.shown.value) markRead(form, false);
+  }
+}
+
+function markRead(form, isRead) {
+  form.shown.value = isRead ? form.shown.dataset.digest : "";
+  form.querySelector(".changed").hidden = isRead;
+  form.querySelector("[value=approve]").disabled = !isRead;
 }
 
 function settle() {
@@ -115,9 +134,11 @@ function apply(form) {
 }
 
 async function post(path, fields) {
+  let isDone = false;
   try {
     const response = await send(path, { method: "POST", body: JSON.stringify(fields) });
     const answer = await response.json();
+    isDone = response.ok;
     if (answer.proof) localStorage.setItem(PROOF, answer.proof);
     say("answer", answer.error ?? answer.message, response.ok ? "good" : "bad");
     if (answer.download) Object.assign(document.createElement("a"), { href: answer.download, download: "" }).click();
@@ -126,6 +147,7 @@ async function post(path, fields) {
   }
   tag = "";
   await load();
+  return isDone;
 }
 
 addEventListener("submit", async (event) => {
@@ -135,9 +157,9 @@ addEventListener("submit", async (event) => {
   if (form.inert || (form.closest(".card") && document.body.matches(".settling"))) return;
   const fields = Object.fromEntries(new FormData(form, event.submitter));
   form.inert = true;
-  await post(form.getAttribute("action"), fields);
+  const isDone = await post(form.getAttribute("action"), fields);
   form.inert = false;
-  form.reset();
+  if (isDone || form.token) form.reset();
   if (document.activeElement === document.body) ($("[autofocus]") ?? $("#main"))?.focus({ preventScroll: true });
 });
 
@@ -150,6 +172,10 @@ addEventListener("input", ({ target }) => {
 
 addEventListener("click", (event) => {
   if (event.target.id === "live") return event.target.setAttribute("aria-pressed", (isLive = !isLive));
+  if (event.target.matches("body:not(.settling) .changed button")) {
+    markRead(event.target.form, true);
+    return settle();
+  }
   const row = getSelection().isCollapsed ? event.target.closest("tr")?.querySelector(".row-link") : null;
   const link = event.target.closest("a[href]") ?? row;
   const address = link?.getAttribute("href");
@@ -167,6 +193,9 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   target.focus();
 });
+
+// Another tab has signed in.
+addEventListener("storage", () => load());
 
 addEventListener("popstate", () => (here() === shown ? reveal() : load({ isNew: true })));
 

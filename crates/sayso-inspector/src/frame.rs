@@ -43,8 +43,8 @@ pub(crate) fn around(visit: &Visit, scene: Option<&Scene<'_>>, content: Content)
                 @for halt in halts {
                     p.notice.bad {
                         strong { "Halted: " }
-                        @let parts = [("caller", halt.scope.caller), ("run", halt.scope.run), ("tool", halt.scope.tool)];
-                        "all calls" @for (what, name) in parts { @if let Some(name) = name { ", " (what) " " (code(&name)) } } ". "
+                        @let parts = [("to", halt.scope.tool), ("by", halt.scope.caller), ("in the run", halt.scope.run)];
+                        "every call" @for (what, name) in parts { @if let Some(name) = name { " " (what) " " (code(&name)) } } ". "
                         @if let Some(note) = halt.note { (text(&note)) " " } (Observed)
                     }
                 }

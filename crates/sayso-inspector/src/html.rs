@@ -3,11 +3,13 @@
 use maud::{Markup, PreEscaped, Render, html};
 use sayso_core::{
     Timestamp,
-    text::{clip, visible},
+    text::{clip, is_hidden, visible},
 };
 use serde_json::Value;
 
 pub use self::Basis::*;
+
+const MAX_LAID_OUT: usize = 256 << 10;
 
 /// How sayso knows a value.
 #[derive(Clone, Copy)]
@@ -77,7 +79,7 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
 
 /// Anybody's text. Hidden characters are spelt out and marked, and its direction ends with it.
 pub fn text(text: &str) -> Markup {
-    html! { bdi { (marked(text)) } }
+    html! { bdi dir="ltr" { (marked(text)) } }
 }
 
 /// One of sayso's own messages, which has names in backticks.
@@ -99,18 +101,25 @@ pub fn code(full: &str) -> Markup {
     html! { code { (text(full)) } }
 }
 
+/// Letters that are written from the right would pull the digits and signs after them out of order,
+/// so each run of them is set apart too.
 fn marked(text: &str) -> Markup {
-    let mut out = String::with_capacity(text.len());
-    if visible(text) == text {
-        text.render_to(&mut out);
-        return PreEscaped(out);
-    }
-    for c in text.chars() {
-        let plain = &*c.encode_utf8(&mut [0; 4]).to_owned();
-        match visible(plain) {
-            shown if shown == plain => plain.render_to(&mut out),
-            shown => html! { mark { (shown) } }.render_to(&mut out),
+    let tag_of = |c: char| match c {
+        ' '..='~' => None,
+        _ if is_hidden(c) => Some("mark"),
+        '\u{590}'..='\u{8ff}' | '\u{fb1d}'..='\u{fdff}' | '\u{fe70}'..='\u{feff}' => Some("bdi"),
+        '\u{10800}'..='\u{10fff}' | '\u{1e800}'..='\u{1efff}' => Some("bdi"),
+        _ => None,
+    };
+    let (mut out, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(tag) = rest.chars().next().map(tag_of) {
+        let (run, later) = rest.split_at(rest.find(|c| tag_of(c) != tag).unwrap_or(rest.len()));
+        match tag {
+            None => run.render_to(&mut out),
+            Some("mark") => html! { mark { (visible(run)) } }.render_to(&mut out),
+            Some(_) => html! { bdi { (run) } }.render_to(&mut out),
         }
+        rest = later;
     }
     PreEscaped(out)
 }
@@ -122,9 +131,15 @@ pub fn source(lines: &str) -> Markup {
 
 /// Whole, with each string set apart so that none can pass for structure.
 pub fn json(value: &Value) -> Markup {
-    let mut out = String::new();
-    write_json(value, 0, &mut out);
-    html! { pre.json { (PreEscaped(out)) } }
+    let (compact, mut out) = (value.to_string(), String::new());
+    // Laid out, a value of many small parts would be tens of times its size.
+    if compact.len() <= MAX_LAID_OUT {
+        write_json(value, 0, &mut out);
+        if out.len() <= 4 * compact.len() + (64 << 10) {
+            return html! { pre.json { (PreEscaped(out)) } };
+        }
+    }
+    html! { pre.json { bdo dir="ltr" { (visible(&compact)) } } }
 }
 
 fn write_json(value: &Value, depth: usize, out: &mut String) {

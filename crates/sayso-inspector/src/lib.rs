@@ -15,13 +15,16 @@ use std::{io, sync::Arc};
 use parking_lot::Mutex;
 use sayso_core::{
     Applied, Approver, Timestamp,
-    ledger::{RecordedDecision, Result, applied, review},
+    ledger::{
+        RecordedDecision, Result, applied,
+        review::{self, Act},
+    },
 };
 use sayso_evidence::PublicKey;
 use sayso_store::{Reader, Tables, audit};
 
+pub use self::frame::sign_in_page;
 use self::{following::Follower, index::Index, query::Query, verifying::Verification};
-pub use self::{frame::sign_in_page, pages::inbox::digest_of};
 
 /// By path: its media type, and its text.
 pub const ASSETS: [(&str, &str, &str); 3] = [
@@ -118,6 +121,11 @@ impl Scene<'_> {
     fn may_see(&self, decision: &RecordedDecision) -> Result<bool> {
         let Visit { approver, applied, now, .. } = self.visit;
         approver.as_ref().map_or(Ok(true), |it| review::concerns(self.tables, applied, it, decision, *now))
+    }
+
+    fn may(&self, act: Act, first: &RecordedDecision) -> Result<bool> {
+        let Visit { approver, applied, now, .. } = self.visit;
+        approver.as_ref().map_or(Ok(false), |it| review::may(self.tables, applied, it, act, first, *now))
     }
 
     fn is_viewer(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use sayso_evidence::Hash;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{RecordedDecision, Result, View, status};
 use crate::{ActionId, Applied, State, Timestamp, facts::Claim};
@@ -81,6 +82,12 @@ impl Briefing {
             earlier_run,
             cause: status.cause.filter(|_| status.state == State::Unknown),
         }))
+    }
+
+    /// An id is one exact call, but its facts are found afresh whenever the agent asks again.
+    pub fn digest(&self) -> String {
+        let Self { id, tool, args, facts, rules, .. } = self;
+        hex::encode(&Hash::of(&[json!([id, tool, args, facts, rules]).to_string().as_bytes()]).0[..16])
     }
 
     /// Labelled lines; one with no label goes on from the last. Show them through

@@ -4,7 +4,7 @@ use sayso_evidence::Leaf;
 use serde_json::{Value, json};
 
 use super::{
-    Cause, Ending, Kind, Ledger, RecordedDecision, Result, View, applied,
+    Briefing, Cause, Ending, Kind, Ledger, RecordedDecision, Result, View, applied,
     approvals::{self, Request},
     keys, leaf, outcome, running, status,
 };
@@ -35,6 +35,8 @@ pub struct Review {
     pub act: Act,
     /// With a rejection, the agent is shown it.
     pub note: Option<String>,
+    /// The [`Briefing::digest`] of what they were shown. An approval is refused if that has changed.
+    pub shown: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,7 +72,7 @@ pub fn review(
     if applied::version(ledger)? != applied.version() {
         return Ok(None);
     }
-    let Review { id, act, note } = review;
+    let Review { id, act, note, shown } = review;
     let Some(first) = RecordedDecision::find(ledger, *id)? else {
         return Ok(Some(Err(Refused::NotFound(*id))));
     };
@@ -85,6 +87,13 @@ pub fn review(
                 .map(|refused| Some(Err(refused)));
         }
     };
+    if let (Act::Approve, Some(shown)) = (act, shown)
+        && Briefing::of(ledger, applied, *id, ledger.now())?
+            .is_some_and(|call| call.state == State::Waiting && call.digest() != *shown)
+    {
+        let why = "its facts or rules changed while you were looking, so it was not approved; read it again";
+        return Ok(Some(Err(Refused::Conflict(why.into()))));
+    }
     let Some(state) = act_on(ledger, approver, review)? else {
         return conflict(ledger, *id).map(|refused| Some(Err(refused)));
     };
@@ -178,10 +187,19 @@ pub fn concerns(
     first: &RecordedDecision,
     now: Timestamp,
 ) -> Result<bool> {
-    let may = |action| {
-        authorise(view, applied, approver, action, (first, None), now).map(|authority| authority.is_ok())
-    };
-    Ok(may(APPROVE)? || may(RECONCILE)?)
+    let may = |act| may(view, applied, approver, act, first, now);
+    Ok(may(Act::Approve)? || may(Act::Happened)?)
+}
+
+pub fn may(
+    view: &dyn View,
+    applied: &Applied,
+    approver: &Approver,
+    act: Act,
+    first: &RecordedDecision,
+    now: Timestamp,
+) -> Result<bool> {
+    Ok(authorise(view, applied, approver, act.action(), (first, None), now)?.is_ok())
 }
 
 /// The permits that give this person the authority, or why they have none. `fresh` facts take the

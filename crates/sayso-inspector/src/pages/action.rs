@@ -5,6 +5,7 @@ use sayso_core::{
     ActionId, Gate, State,
     ledger::{
         self, Kind, Passage, RecordedDecision, Result,
+        review::Act,
         status::{self, Status},
     },
     policy::Rule,
@@ -161,15 +162,31 @@ fn approval(Status { decision, request, reviews, .. }: &Status, hidden: Option<&
             (field("Lapses", Derived, time(request.expires)))
         }
         @for review in reviews {
-            (field(&review.act.as_str().replace('_', " "), Observed, html! { (text(&review.approver)) span.quiet { " · " (time_of(&review.time)) } }))
+            (field(did(review.act), Observed, html! { (text(&review.approver)) span.quiet { " · " (time_of(&review.time)) } }))
             @if let Some(note) = review.note.as_ref().filter(|_| hidden.is_none()) { (field("Their note", Declared, string(note, "said"))) }
         }
     } }
 }
 
-fn outcome(Status { state, cause, .. }: &Status) -> Markup {
+fn did(act: Act) -> &'static str {
+    match act {
+        Act::Approve => "Approved by",
+        Act::Reject => "Rejected by",
+        Act::Revoke => "Revoked by",
+        Act::Happened | Act::DidNotHappen => "Reconciled by",
+    }
+}
+
+fn outcome(Status { state, cause, reviews, .. }: &Status) -> Markup {
+    if let Some(review) = reviews.last().filter(|it| matches!(it.act, Act::Happened | Act::DidNotHappen)) {
+        let finding = if review.act == Act::Happened { "happened" } else { "did not happen" };
+        return html! { dl {
+            (field("State", Derived, badge(state.as_str())))
+            (field("Finding", Declared, html! { "It gave no result. " (text(&review.approver)) " says that it " (finding) "." }))
+        } };
+    }
     let meaning = match state {
-        State::Succeeded => "Its tool, or whoever reconciled it, says that it worked.",
+        State::Succeeded => "Its tool, or its probe, says that it worked.",
         State::Failed => "It ended in an error, or never left.",
         State::Unknown => "It was started and never answered, so it may have taken effect.",
         State::Running => "It was started, and no outcome is recorded yet.",

@@ -5,7 +5,6 @@ use sayso_core::{
     ActionId, State,
     ledger::{Briefing, RecordedDecision, Result, review::Act, status},
 };
-use sayso_evidence::Hash;
 use serde_json::json;
 
 use super::{
@@ -15,8 +14,8 @@ use super::{
 use crate::{
     Scene,
     html::{
-        Declared, Derived, Observed, badge, code, empty, field, json, message, missing, source, string, text,
-        time,
+        Declared, Derived, Observed, badge, code, empty, field, json, message, missing, number, source,
+        string, text, time,
     },
     query::run_link,
 };
@@ -27,26 +26,22 @@ const MAX_CONSIDERED: usize = 2000;
 /// A longer call has a page of its own. Nobody may act on what they were not shown.
 const MAX_IN_LIST: usize = 32 << 10;
 
-/// Of all that a card shows of the call. An act is refused if that has changed since.
-pub fn digest_of(Briefing { id, tool, args, facts, rules, .. }: &Briefing) -> String {
-    hex::encode(&Hash::of(&[json!([id, tool, args, facts, rules]).to_string().as_bytes()]).0[..16])
-}
-
-/// Oldest first: up to `limit` after `after`, of the first `considered` that are open.
-fn open(
-    scene: &Scene<'_>,
-    after: Option<ActionId>,
-    considered: usize,
-    limit: usize,
-) -> Result<Vec<ActionId>> {
-    let mut found = Vec::new();
-    for id in
-        status::open(scene.tables, scene.visit.now, considered)?.into_iter().filter(|id| Some(*id) > after)
-    {
-        if found.len() < limit
-            && (scene.is_viewer() || scene.may_see(&RecordedDecision::at(scene.tables, id.seq())?)?)
-        {
-            found.push(id);
+/// Oldest first: up to `limit` after `after`, and whether there are more than were considered.
+fn open(scene: &Scene<'_>, after: Option<ActionId>, limit: usize) -> Result<(Vec<ActionId>, bool)> {
+    // Most of the time the first few are enough.
+    let mut found = (Vec::new(), false);
+    for considered in [limit, MAX_CONSIDERED] {
+        let ids = status::open(scene.tables, scene.visit.now, considered)?;
+        found = (Vec::new(), ids.len() >= considered);
+        for id in ids.into_iter().filter(|id| Some(*id) > after) {
+            if found.0.len() < limit
+                && (scene.is_viewer() || scene.may_see(&RecordedDecision::at(scene.tables, id.seq())?)?)
+            {
+                found.0.push(id);
+            }
+        }
+        if found.0.len() == limit || !found.1 {
+            break;
         }
     }
     Ok(found)
@@ -54,7 +49,7 @@ fn open(
 
 /// For the tab, if there are any.
 pub fn count(scene: &Scene<'_>) -> Result<Option<String>> {
-    Ok(match open(scene, None, MAX_COUNTED + 1, MAX_COUNTED + 1)?.len() {
+    Ok(match open(scene, None, MAX_COUNTED + 1)?.0.len() {
         0 => None,
         count @ ..=MAX_COUNTED => Some(count.to_string()),
         _ => Some(format!("{MAX_COUNTED}+")),
@@ -63,15 +58,18 @@ pub fn count(scene: &Scene<'_>) -> Result<Option<String>> {
 
 pub(super) fn page(scene: &Scene<'_>) -> Made {
     let after = scene.query.parsed("after")?;
-    let ids = open(scene, after, MAX_CONSIDERED, PAGE + 1)?;
+    let (ids, is_cut) = open(scene, after, PAGE + 1)?;
     let (shown, later) = ids.split_at(ids.len().min(PAGE));
     let body = html! {
         div.narrow {
             h1 { "Inbox" }
             @if scene.is_viewer() { p.notice { "You are signed in as a viewer. Acting on a call takes an approver’s token." } }
             @for &id in shown { (card(scene, id, MAX_IN_LIST)?) }
-            @if shown.is_empty() {
-                section.panel { (empty("Nothing needs a person", html! { "A call shows here when policy asks for an approval, or when its outcome is unknown." })) }
+            @if is_cut && later.is_empty() {
+                p.notice.wary { "Only the oldest " (number(MAX_CONSIDERED)) " requests were looked through. " code { "sayso approvals" } " has more." }
+            } @else if shown.is_empty() {
+                @let title = if after.is_some() { "No newer calls" } else { "Nothing needs a person" };
+                section.panel { (empty(title, html! { "A call shows here when policy asks for an approval, or when its outcome is unknown." })) }
             }
             nav.pager aria-label="Pages" {
                 @if after.is_some() { a.button href="/inbox" { "Oldest" } }
@@ -84,6 +82,9 @@ pub(super) fn page(scene: &Scene<'_>) -> Made {
 
 pub(super) fn one(scene: &Scene<'_>, id: ActionId) -> Made {
     let first = RecordedDecision::find(scene.tables, id)?.ok_or(Fault::NotFound(NONE))?;
+    if first.is_erased {
+        return Ok(Content::failure(410, "This call was erased", "Nothing of it is left to act on."));
+    }
     if !scene.may_see(&first)? {
         return Ok(Content::failure(403, "This call is not yours to act on", NOT_YOURS));
     }
@@ -115,15 +116,15 @@ fn card(scene: &Scene<'_>, id: ActionId, room: usize) -> Result<Markup> {
                 @if fits { (whole(&call)) } @else { (missing("Arguments", "They are too long for this list.")) }
                 @if let Some(why) = call.why.as_ref().filter(|_| call.rules.iter().all(|(_, text)| text.is_none())) { (field("Why it asks", Observed, message(why))) }
                 @for (rule, written) in call.rules.iter().filter_map(|(id, text)| Some((id, text.as_ref()?))) {
-                    (field("The rule that asks", Observed, html! { details { summary { (text(rule)) } (source(written)) } }))
+                    (field("The rule that asks", Derived, html! { details { summary { (text(rule)) span.quiet { " · as it is now" } } (source(written)) } }))
                 }
                 @if let Some(needed) = call.needed.filter(|needed| *needed > 1 || !call.approved_by.is_empty()) {
-                    (field("Approvals", Observed, html! { (call.approved_by.len()) " of " (needed) @for name in &call.approved_by { " · " (text(name)) } }))
+                    (field("Approvals", Derived, html! { (call.approved_by.len()) " of " (needed) @for name in &call.approved_by { " · " (text(name)) } }))
                 }
                 @if let Some(expires) = call.expires { (field("Lapses", Derived, time(expires))) }
             }
             @if !fits { p.acts { a.button href={ "/inbox/" (id.to_string()) } { "Read the whole call" } } }
-            @else if !scene.is_viewer() { (acts(&call, &scene.visit.name)) }
+            @else { (acts(scene, &call)?) }
         }
     })
 }
@@ -141,22 +142,33 @@ fn whole(call: &Briefing) -> Markup {
     }
 }
 
-fn acts(call: &Briefing, name: &str) -> Markup {
+fn acts(scene: &Scene<'_>, call: &Briefing) -> Result<Markup> {
     let offered: &[_] = match call.state {
-        State::Waiting if call.approved_by.iter().any(|voter| voter == name) => {
+        State::Waiting if call.approved_by.contains(&scene.visit.name) => {
             &[(Act::Revoke, "Revoke", "danger")]
         }
         State::Waiting => &[(Act::Reject, "Reject", "danger"), (Act::Approve, "Approve", "primary")],
         State::Approved => &[(Act::Revoke, "Revoke", "danger")],
         State::Unknown => &[(Act::DidNotHappen, "It did not happen", ""), (Act::Happened, "It happened", "")],
-        _ => return html! {},
+        _ => return Ok(html! {}),
     };
-    html! {
+    if !scene.may(offered[0].0, &RecordedDecision::at(scene.tables, call.id.seq())?)? {
+        return Ok(
+            html! { @if !scene.is_viewer() { div.acts { p.quiet { "Policy leaves this step to someone else." } } } },
+        );
+    }
+    Ok(html! {
         form.acts method="post" action={ "/inbox/" (call.id.to_string()) } {
-            input type="hidden" name="shown" value=(digest_of(call));
+            input type="hidden" name="shown" value=(call.digest()) data-digest=(call.digest());
+            @if offered.iter().any(|it| it.0 == Act::Approve) {
+                div.changed.notice.wary role="alert" hidden {
+                    span { strong { "Its facts or rules have changed " } "since you opened it." }
+                    button type="button" id={ (call.id.to_string()) "-read" } { "I have read it again" }
+                }
+            }
             // Enter in a one-line field would press the first button.
             textarea name="note" rows="1" maxlength="2000" aria-label="A note, which the agent is shown if you reject" placeholder="Add a note" {}
             @for (act, label, class) in offered { button id={ (call.id.to_string()) "-" (act.as_str()) } name="act" value=(act.as_str()) class=(class) { (label) } }
         }
-    }
+    })
 }

@@ -31,7 +31,7 @@ impl Content {
     }
 
     pub fn failure(status: u16, title: &'static str, why: &str) -> Self {
-        let body = html! { div.empty { h1 { (title) } p { (message(why)) } p { a href="/" { "Go to the activity" } } } };
+        let body = html! { div.empty { h1 { (title) } p.sentence { (message(why)) } p { a href="/" { "Go to the activity" } } } };
         Self { status, title, body }
     }
 }

@@ -135,7 +135,9 @@ impl Gateway {
                 _ => return Ok(false),
             };
             let approver = Approver { name, source: ApproverSource::Form, key: None };
-            if let Err(refused) = self.runtime.review(&approver, Review { id, act, note: None }).await? {
+            if let Err(refused) =
+                self.runtime.review(&approver, Review { id, act, note: None, shown: None }).await?
+            {
                 log::warn!("the answer to the form for {id} did not count: {refused}");
             }
         } else if let Some(url) =

@@ -266,7 +266,7 @@ impl World {
         let (runtime, told, began) =
             (self.nodes[at].runtime.clone(), self.told.clone(), self.machine.now().0 + self.set_back);
         self.spawn(at, async move {
-            match runtime.review(&Approver::owner(), Review { id, act, note: None }).await {
+            match runtime.review(&Approver::owner(), Review { id, act, note: None, shown: None }).await {
                 Ok(Ok(State::Approved)) => told.borrow_mut().approved.push((id, began)),
                 Ok(Ok(State::Rejected | State::Revoked)) => told.borrow_mut().withdrawn.push(id),
                 _ => {}

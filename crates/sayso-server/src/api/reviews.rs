@@ -81,11 +81,11 @@ async fn act(mut call: Call<'_>, id: ActionId, act: Act) -> Handled {
                 })?,
                 _ => (act, call.body::<Note>().await?.note),
             };
-            call.runtime().review(&approver, Review { id, act, note }).await?
+            call.runtime().review(&approver, Review { id, act, note, shown: None }).await?
         }
         None => {
             let (name, kind) = call.bearer.described();
-            Err(call.runtime().refuse_review(name, kind, Review { id, act, note: None }).await?)
+            Err(call.runtime().refuse_review(name, kind, Review { id, act, note: None, shown: None }).await?)
         }
     };
     reviewed?;

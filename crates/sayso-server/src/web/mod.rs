@@ -16,7 +16,7 @@ use sayso_core::{
     },
 };
 use sayso_evidence::Hash;
-use sayso_inspector::{ASSETS, Inspector, SHELL, Visit, digest_of, sign_in_page};
+use sayso_inspector::{ASSETS, Inspector, SHELL, Visit, sign_in_page};
 use sayso_mcp::door::http::body::{Body, Upload};
 use sayso_runtime::Runtime;
 use serde::Deserialize;
@@ -195,23 +195,11 @@ impl Web {
     async fn act(&self, key: &Key, id: &str, body: Value) -> Handled {
         let (id, Acted { act, note, shown }) =
             (id.parse().map_err(Refused::not_found)?, api::shaped(body).map_err(Refused::bad_request)?);
-        let review = Review { id, act, note: Some(note).filter(|note| !note.trim().is_empty()) };
+        let review =
+            Review { id, act, note: Some(note).filter(|note| !note.trim().is_empty()), shown: Some(shown) };
         let Some(approver) = key.approver() else {
             return Err(self.runtime.refuse_review(&key.name, key.kind.as_str(), review).await?.into());
         };
-        // An id is one exact call. Its facts are found afresh whenever the agent asks again.
-        let call = self
-            .runtime
-            .briefing(id)
-            .await?
-            .filter(|call| act == Act::Approve && call.state == State::Waiting);
-        if call.is_some_and(|call| digest_of(&call) != shown)
-            && self.runtime.concerns(Some(&approver), id).await?
-        {
-            let why =
-                "Its facts or rules changed while you were looking, so it was not approved. Look again.";
-            return Err(Refused::new(StatusCode::CONFLICT, why));
-        }
         let message = match self.runtime.review(&approver, review).await?? {
             State::Approved => "Approved. It runs when the agent's call claims it.",
             State::Waiting => "Approved by you. It needs another approver.",

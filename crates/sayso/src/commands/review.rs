@@ -103,7 +103,7 @@ pub async fn reconcile(project: &Project, ReconcileArgs { args, happened, .. }: 
 
 pub async fn run(project: &Project, act: Act, Args { id, note, yes }: Args) -> Result {
     project.existing_reader()?;
-    let (runtime, review) = (project.runtime().await?, Review { id, act, note });
+    let (runtime, review) = (project.runtime().await?, Review { id, act, note, shown: None });
     let approver = match key(&runtime).await? {
         Some(key) if let Some(approver) = key.approver() => approver,
         Some(key) => {

@@ -94,7 +94,7 @@ fn routing(event: &Event, choice: &str, route: &Value) -> Markup {
                 " · delegating is worth " (format!("{value:.2}")) ", and the threshold is " (format!("{threshold:.2}"))
             }
         }
-        (table("inner", &[("Candidate", Observed, "label"), ("Result", Observed, "")], rows))
+        (table("inner", &[("Who", Observed, "label"), ("Result", Observed, "")], rows))
     }
 }
 

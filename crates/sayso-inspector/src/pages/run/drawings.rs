@@ -8,7 +8,7 @@ use crate::html::{Observed, duration, mood, percent, text};
 
 const NODE: (usize, usize) = (160, 46);
 const GAP: (usize, usize) = (8, 22);
-const MAX_ACROSS: usize = 4;
+const MAX_ACROSS: usize = 3;
 /// A pause with nothing at work, such as for a person, takes no more of the timeline than this.
 const MAX_PAUSE: f64 = 0.06;
 
@@ -45,9 +45,10 @@ pub fn graph(Work { units, .. }: &Work<'_>) -> Markup {
         let (x1, y1, x2) = (x1 + NODE.0 / 2, y1 + NODE.1, x2 + NODE.0 / 2);
         format!("M{x1} {y1}C{x1} {} {x2} {} {x2} {y2}", y1 + GAP.1 / 2, y2.saturating_sub(GAP.1 / 2))
     };
+    let height = (rows.len() * (NODE.1 + GAP.1)).saturating_sub(GAP.1) + 4;
     html! {
         div.graph {
-            svg width=(width) height=((rows.len() * (NODE.1 + GAP.1)).saturating_sub(GAP.1) + 4) {
+            svg width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
                 @for it in edges { path.edge.ahead[units[it.1].spans.is_empty()] d=(edge(it)) {} }
                 @for (unit, (x, y)) in units.iter().zip(&places) {
                     a href={ "#" (unit.anchor) } .node .(mood(unit.state)) .child[unit.is_child] .ahead[unit.state == "pending"] {

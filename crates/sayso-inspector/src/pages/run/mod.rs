@@ -16,9 +16,7 @@ use self::work::Work;
 use super::{Content, Fault, Made, calls};
 use crate::{
     Scene,
-    html::{
-        Declared, Derived, Observed, badge, duration, empty, field, meter, missing, number, panel, text, time,
-    },
+    html::{Declared, Derived, Observed, badge, duration, field, meter, missing, number, panel, text, time},
     index::Event,
     query::link,
 };
@@ -54,7 +52,7 @@ pub fn page(scene: &Scene<'_>) -> Made {
     let noun = if run.is_workload { "Tasks" } else { "Grants" };
     let body = html! {
         p.crumbs { a href="/runs" { "Runs" } " / " (text(name)) }
-        div.heading { h1 { (text(name)) } (badge(index.state_of(run))) (Derived) }
+        div.heading { h1 { (text(name)) } @if step.is_none() { (badge(index.state_of(run))) (Derived) } }
         dl.summary {
             (field("Caller", Observed, text(caller)))
             (field("Started", Observed, time(run.first)))
@@ -79,8 +77,8 @@ pub fn page(scene: &Scene<'_>) -> Made {
                 }
             }
         }
-        (panel("Calls", None, html! {
-            @if seqs.is_empty() { (empty("No calls", html! { "It has proposed none." })) } @else { (calls::list(scene, &seqs, true)?) }
+        (panel(if step.is_some() { "Calls up to that step, with their state now" } else { "Calls" }, None, html! {
+            @if seqs.is_empty() { p.aside { "It has proposed none." } } @else { (calls::list(scene, &seqs, true)?) }
             @if total > calls::PAGE as u64 { p.aside { a href=(link("/", &[("caller", caller), ("run", name)])) { "All " (number(total)) " in the activity" } } }
         }))
         @if work.total > 0 { (panel(noun, None, html! { @for unit in &work.units { (details::of(scene, unit)?) } })) }
