@@ -169,7 +169,7 @@ fn slowdown(rig: &Rig, project: &Project, viewer: &str) -> Result {
             ])
         })
     };
-    let rounds = (0..ROUNDS).map(|_| Ok([rate(0)?, rate(OPEN)?])).collect::<Result<Vec<_>>>()?;
+    let rounds = (0..3 * ROUNDS).map(|_| Ok([rate(0)?, rate(OPEN)?])).collect::<Result<Vec<_>>>()?;
     let median = |of: &dyn Fn(&[[f64; 2]; 2]) -> f64| Samples::of(rounds.iter().map(of).collect()).median();
     heading(&["32 in flight on that store", "Calls/s", "Of the first row", "CPU a call, µs"]);
     for (at, name) in ["no Inspector", "ten open on the activity"].into_iter().enumerate() {

@@ -1,17 +1,21 @@
 //! What is in force: config, policy and tool definitions, as one version.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use indexmap::IndexMap;
 use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Caller, Problem, Problems, SourceFile,
+    Caller, Problem, Problems, SourceFile, World,
     config::{Config, Mask, Mode, ToolConfig},
     membrane::Masks,
     policy::{self, Policy, Subject},
-    tool::{self, Definitions, Tool},
+    tool::{self, Definitions, Site, Tool},
 };
 
 /// The longest tool name that the common model APIs take.
@@ -33,6 +37,9 @@ pub struct Applied {
     bundle: Bundle,
     policy: Policy,
     tools: IndexMap<String, Arc<Tool>>,
+    /// A coding agent's tools are always there. They are among `tools` only if the files name them, since
+    /// every rule for any action would otherwise have to fit them too.
+    agent: OnceLock<Vec<Arc<Tool>>>,
     /// By server, the patterns of all its tools. Empty if nothing at all is masked.
     membrane: HashMap<String, Masks>,
     /// The hosted servers whose tools are all known, as in a draft just after `describe`.
@@ -47,7 +54,11 @@ impl Applied {
         let policy = Policy::parse(&bundle.policy)?;
         let tools =
             bundle.config.servers.keys().flat_map(|name| Tool::all_of(&bundle.config, name, &bundle.servers));
+        let budgeted = bundle.config.budgets.values().flat_map(|budget| &budget.tools.0);
+        let names_agent = policy.names_agent()
+            || bundle.config.tools.keys().chain(budgeted).any(|it| it.starts_with("agent."));
         let tools: IndexMap<_, _> = tools
+            .chain(if names_agent { Tool::all_of_agent(&bundle.config) } else { Vec::new() })
             .chain(Tool::all_models(&bundle.config))
             .map(|tool| (tool.name().to_owned(), Arc::new(policy.type_facts(tool))))
             .collect();
@@ -58,8 +69,16 @@ impl Applied {
         };
         let has_membrane = bundle.config.tools.values().any(ToolConfig::masks_anything);
         let membrane = bundle.config.servers.keys().filter(|_| has_membrane).map(of_server).collect();
-        let mut applied =
-            Self { version, bundle, policy, tools, membrane, described: Vec::new(), exposed: HashMap::new() };
+        let mut applied = Self {
+            version,
+            bundle,
+            policy,
+            tools,
+            agent: OnceLock::new(),
+            membrane,
+            described: Vec::new(),
+            exposed: HashMap::new(),
+        };
         for tool in applied
             .tools
             .values()
@@ -126,7 +145,18 @@ impl Applied {
 
     /// By `server.tool`.
     pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
-        self.tools.get(name)
+        self.tools.get(name).or_else(|| {
+            name.starts_with("agent.").then(|| self.agent_tools().find(|tool| tool.name() == name))?
+        })
+    }
+
+    pub fn agent_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        let make = || Tool::all_of_agent(self.config()).into_iter().map(Arc::new).collect();
+        self.agent.get_or_init(make).iter()
+    }
+
+    pub fn site<'a>(&'a self, world: &'a dyn World) -> Site<'a> {
+        Site { world, root: &self.bundle.root, policy: &self.config().policy }
     }
 
     /// The servers whose tools are not all known: those never reached, and hosted ones, whose host
@@ -147,8 +177,9 @@ impl Applied {
 
     /// The servers on which policy is recorded and not enforced.
     pub fn observed(&self) -> impl Iterator<Item = &str> {
-        let servers = self.config().servers.iter();
-        servers.filter(|(_, server)| server.mode == Some(Mode::Observe)).map(|(name, _)| name.as_str())
+        let servers = self.config().servers.iter().map(|(name, server)| (name.as_str(), server.mode));
+        let all = servers.chain([(tool::agent::SERVER, self.config().agent.mode)]);
+        all.filter(|(_, mode)| *mode == Some(Mode::Observe)).map(|(name, _)| name)
     }
 
     pub fn subject<'a>(&'a self, caller: &'a Caller, tool: &'a Tool) -> Subject<'a> {
@@ -157,6 +188,7 @@ impl Applied {
             roles: self.config().roles_of(&caller.name),
             source: caller.source,
             tool,
+            effect: tool.effect(),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
     decide::raw,
     grant::Amounts,
     json::Object,
+    parts::Part,
     policy::{Request, Subject},
     tool::{Admitted, Charge, Site, Tool, Values, fingerprint},
 };
@@ -22,6 +23,8 @@ pub struct Call {
     args: Value,
     args_json: Box<RawValue>,
     resources: Vec<String>,
+    parts: Vec<Part>,
+    effect: Effect,
     environment: String,
     via: Option<&'static str>,
     /// The same for every call by this caller to this tool with these arguments, in any run.
@@ -44,9 +47,14 @@ impl Call {
         proposal: &Proposal,
         site: Site<'_>,
     ) -> Result<Self, Refusal> {
-        let Admitted { args, resources, environment, key } =
+        let Admitted { args, resources, parts, environment, key } =
             tool.admit(args, &caller.name, proposal.key.as_deref(), site)?;
-        let step = proposal.step.as_ref().filter(|_| key.is_none() && tool.effect() == Effect::Write);
+        let effect = match tool.effects() {
+            [only] => *only,
+            _ if parts.iter().all(|part| part.effect == Effect::Read && part.doubt.is_none()) => Effect::Read,
+            _ => Effect::Write,
+        };
+        let step = proposal.step.as_ref().filter(|_| key.is_none() && effect == Effect::Write);
         let digest = |labels: &[&str]| fingerprint::of(labels, &Value::Null);
         Ok(Self {
             step: step.map(|it| (digest(&[&caller.name, &it.name, tool.name()]), digest(&[&it.execution]))),
@@ -62,6 +70,8 @@ impl Call {
             via: proposal.via,
             args,
             resources,
+            parts,
+            effect,
             environment,
             key,
         })
@@ -83,6 +93,19 @@ impl Call {
 
     pub fn resources(&self) -> &[String] {
         &self.resources
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// Whether running it twice by mistake would do harm.
+    pub fn guards_repeats(&self) -> bool {
+        self.effect == Effect::Write && self.tool.config().repeatable != Some(true)
     }
 
     pub fn environment(&self) -> &str {
@@ -117,6 +140,7 @@ impl Call {
         Request {
             subject,
             resources: &self.resources,
+            parts: &self.parts,
             args: &self.args,
             facts,
             environment: &self.environment,

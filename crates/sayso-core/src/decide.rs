@@ -12,7 +12,7 @@ use crate::{
     ledger::locks::Seen,
     membrane::Vault,
     text::{clip, suggest},
-    tool::{MAX_RESOURCES, Site, Tool, Values},
+    tool::{MAX_RESOURCES, Tool, Values},
 };
 
 /// How a tool's server now stands to what was applied.
@@ -87,7 +87,7 @@ pub fn admit(
             Handles::Of(vault) => tool.unmask(&mut args, vault).map(|()| vault)?,
             Handles::AlreadyReal => None,
         };
-        let call = Call::admit(tool, caller, args, proposal, Site { world, root: &applied.bundle().root })?;
+        let call = Call::admit(tool, caller, args, proposal, applied.site(world))?;
         tool.check_needed(call.args()).map_err(invalid)?;
         Ok(Admission {
             call: call.into(),
@@ -169,7 +169,7 @@ impl Admission {
 
     fn rule(&self, facts: Option<&Value>, now: Timestamp) -> Option<Ruling> {
         let request = self.call.request(self.applied.subject(&self.caller, self.call.tool()), facts, now);
-        facts::rule(self.applied.policy(), &request, &self.claims)
+        facts::rule(&self.applied, &request, &self.claims)
     }
 }
 

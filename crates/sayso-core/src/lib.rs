@@ -19,6 +19,7 @@ mod macros;
 pub mod membrane;
 pub mod model;
 mod objections;
+pub mod parts;
 pub mod policy;
 mod policy_tests;
 mod problem;

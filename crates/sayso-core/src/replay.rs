@@ -21,6 +21,8 @@ crate::codes! {
         Payload = "erased",
         /// A rule or a claim reads a fact that was not fetched then, or not as it is now defined.
         Fact = "fact_not_recorded",
+        /// An argument is now a command or a statement, and was not analysed then.
+        Parts = "not_analysed",
     }
 }
 
@@ -52,6 +54,9 @@ fn decide_again(applied: &Applied, recorded: &RecordedDecision) -> Result<Ruling
     let Some(tool) = applied.tool(recorded.tool()) else { return Ok(denied(Reason::UnknownTool)) };
     let args = recorded.args();
     let then = recorded.request(tool, &args).ok_or(Lacks::Payload)?;
+    if tool.split().is_some() && then.parts.is_empty() {
+        return Err(Lacks::Parts);
+    }
     // The record has what a variable then stood for.
     let (Ok(resources), Ok(environment)) =
         (tool.resources(&args, &Unexpanded), tool.environment(&args, &Unexpanded))
@@ -59,7 +64,11 @@ fn decide_again(applied: &Applied, recorded: &RecordedDecision) -> Result<Ruling
         return Ok(denied(Reason::InvalidArguments));
     };
     let mut request = Request {
-        resources: if resources.iter().any(|it| it.contains("${")) { then.resources } else { &resources },
+        resources: if !then.parts.is_empty() || resources.iter().any(|it| it.contains("${")) {
+            then.resources
+        } else {
+            &resources
+        },
         environment: if environment.contains("${") { then.environment } else { &environment },
         ..then
     };
@@ -67,7 +76,7 @@ fn decide_again(applied: &Applied, recorded: &RecordedDecision) -> Result<Ruling
     request.facts = current.as_ref().or(request.facts);
     request.subject.roles = applied.config().roles_of(recorded.caller());
 
-    let rule = |request: &Request<'_>| facts::rule(applied.policy(), request, &inputs.expect);
+    let rule = |request: &Request<'_>| facts::rule(applied, request, &inputs.expect);
     let by_policy = rule(&request)
         .or_else(|| rule(&Request { facts: Some(&Value::Null), ..request }))
         .ok_or(Lacks::Fact)?;

@@ -2,6 +2,7 @@
 
 use crate::{
     Gate, Reason, Refusal, Verdict,
+    parts::What,
     policy::{Denial, Judgement, Request, Rule},
     text::{clip, quoted},
 };
@@ -84,9 +85,22 @@ impl Ruling {
                     format!("This call needs a person's approval, by {}.{}", named(&rules), reasons(&rules));
                 Self::new(Verdict::Ask, Reason::ApprovalMissing, message).by(&rules)
             }
+            Judgement::Unsure { why, rules } => {
+                let mut ruling = Self::ask(Reason::CannotBeKnown, Reason::CannotBeKnown.to_string(), why);
+                ruling.rules.extend(rules.iter().map(|rule| rule.id().to_owned()));
+                Self { message: ruling.message + &reasons(&rules), ..ruling }
+            }
             Judgement::Deny { resource, cause } => {
                 let mut ruling = Self::of_denial(cause, request);
-                if let count @ 2.. = request.resources.len() {
+                if let Some(part) = request.parts.get(resource) {
+                    let origin = part.of.and_then(|at| request.parts.get(at)).unwrap_or(part);
+                    if request.parts.len() > 1 && matches!(origin.what, What::Command(_) | What::Statement(_))
+                    {
+                        ruling.message +=
+                            &format!(" What is denied is in `{}`.", clip(&origin.resource, 120));
+                    }
+                    ruling.detail.get_or_insert_with(|| format!("denied on `{}`", clip(&part.resource, 500)));
+                } else if let count @ 2.. = request.resources.len() {
                     ruling.message +=
                         &format!(" The call acts on {count} things, and number {} was denied.", resource + 1);
                     let subject = format!("denied on `{}`", clip(&request.resources[resource], 500));

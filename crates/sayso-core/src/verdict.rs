@@ -53,6 +53,8 @@ crate::codes! {
         NoMatchingRule = "no_matching_rule",
         RuleFailed = "rule_failed",
         ValueDoesNotFit = "value_does_not_fit",
+        /// What a command or a statement does cannot be told from its text.
+        CannotBeKnown = "cannot_be_known",
         /// It was given an earlier call's answer, and did not run.
         Repeat = "repeat",
         KeyReused = "idempotency_key_reused",
@@ -90,7 +92,9 @@ impl Reason {
         match self {
             MalformedMessage | MessageTooLarge | BatchRefused | UnknownMethod | UnknownTool
             | ToolWithheld | InvalidArguments | KeyRevoked => Gate::Admission,
-            Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit => Gate::Policy,
+            Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit | CannotBeKnown => {
+                Gate::Policy
+            }
             Halted => Gate::Halt,
             GrantRevoked | GrantExpired | DelegateOnly | ResourceNotGranted | ActionNotGranted
             | CeilingReached | MaxChildren | ChildExceedsParent | InputMissing | NameTaken

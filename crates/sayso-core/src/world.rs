@@ -8,6 +8,32 @@ pub trait World {
 
     /// An absolute path with its links and dots resolved. The file need not exist.
     fn resolve(&self, path: &Path) -> std::io::Result<PathBuf>;
+
+    /// What is there, if anything. This and the next three are asked only for a shell command or a coding agent's file.
+    fn entry(&self, _path: &Path) -> Option<Entry> {
+        None
+    }
+
+    /// What is in a folder, by name. A link counts as a file.
+    fn list(&self, _folder: &Path) -> Vec<(String, Entry)> {
+        Vec::new()
+    }
+
+    /// None unless it is a regular file of text, of at most `most` bytes.
+    fn read(&self, _path: &Path, _most: usize) -> Option<String> {
+        None
+    }
+
+    /// Whether a resolved path is this process's config, store, key or program.
+    fn is_own(&self, _path: &Path) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Entry {
+    File,
+    Folder,
 }
 
 /// Leaves each variable as it is written, for text that is recorded.

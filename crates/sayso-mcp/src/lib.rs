@@ -10,5 +10,6 @@ mod upstream;
 mod wire;
 
 pub use gateway::{Gateway, HostRead};
+pub use upstream::process::CONFINE;
 pub use upstream::{Health, Servers, Web, process::prepare};
 pub use wire::framing::{Events, Frame};

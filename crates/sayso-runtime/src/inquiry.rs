@@ -63,7 +63,7 @@ impl<'a> Inquiry<'a> {
         executor: &mut impl Executor,
     ) -> Result<Option<Seen>> {
         let (runtime, call, may_cache) = (self.runtime, admission.call(), std::mem::take(&mut self.is_first));
-        if call.tool().has_locks() && call.tool().guards_repeats() {
+        if call.tool().has_locks() && call.guards_repeats() {
             // Of two that are alike, the second must see the first one running, not queue behind it.
             let place = runtime.0.turnstiles.enter(call.fingerprint(), self.until_impatient()).await;
             self.places.extend(place);

@@ -41,6 +41,7 @@
 mod erasure;
 mod executor;
 mod grants;
+mod hooks;
 mod hosted;
 mod inquiry;
 mod keys;

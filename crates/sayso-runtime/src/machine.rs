@@ -1,22 +1,73 @@
 //! The real environment and file system.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use sayso_core::World;
+use parking_lot::RwLock;
+use sayso_core::{World, world::Entry};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
+static SUPPLIED: RwLock<BTreeMap<String, String>> = RwLock::new(BTreeMap::new());
+static OWN: RwLock<Vec<PathBuf>> = RwLock::new(Vec::new());
+
 pub struct Machine;
+
+impl Machine {
+    /// Variables for this process's config, where the environment has none. No child inherits them.
+    pub fn supply(variables: impl IntoIterator<Item = (String, String)>) {
+        SUPPLIED.write().extend(variables);
+    }
+
+    /// Files and folders that policy is to see as sayso's own. What is named after one, such as a store's key, counts too.
+    pub fn claim(paths: impl IntoIterator<Item = PathBuf>) {
+        OWN.write()
+            .extend(paths.into_iter().filter_map(|path| Self.resolve(&std::path::absolute(path).ok()?).ok()));
+    }
+}
 
 impl World for Machine {
     fn var(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok()
+        std::env::var(name).ok().or_else(|| SUPPLIED.read().get(name).cloned())
+    }
+
+    fn entry(&self, path: &Path) -> Option<Entry> {
+        path.metadata().ok().map(|it| if it.is_dir() { Entry::Folder } else { Entry::File })
+    }
+
+    fn list(&self, folder: &Path) -> Vec<(String, Entry)> {
+        let entry = |it: fs::DirEntry| {
+            let kind =
+                if it.file_type().is_ok_and(|kind| kind.is_dir()) { Entry::Folder } else { Entry::File };
+            (it.file_name().to_string_lossy().into_owned(), kind)
+        };
+        let mut entries: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(entry).collect();
+        entries.sort_unstable();
+        entries
+    }
+
+    fn read(&self, path: &Path, most: usize) -> Option<String> {
+        // Closing the store's file would drop this process's locks on it.
+        path.metadata()
+            .ok()
+            .filter(|it| it.is_file() && (1..=most as u64).contains(&it.len()) && !self.is_own(path))?;
+        fs::read_to_string(path).ok()
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        OWN.read().iter().any(|own| {
+            let rest = bytes.strip_prefix(own.as_os_str().as_encoded_bytes());
+            rest.is_some_and(|rest| {
+                matches!(rest.first(), None | Some(b'.' | b'/')) || rest == b"-wal" || rest == b"-shm"
+            })
+        })
     }
 
     /// Walks the path as the kernel would. `canonicalize` alone fails on a file that is yet to be

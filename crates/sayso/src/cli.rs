@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, builder::Styles};
 
 use crate::commands::{
-    apply, check, demo, erase, explain, export, gateway, halt, key, log, prove, replay, review, run, runs,
-    simple, verify,
+    apply, check, demo, erase, explain, export, gateway, halt, hook, init, key, log, prove, replay, review,
+    run, runs, sandbox, simple, verify,
 };
 
 /// Nothing runs without your say-so: a reference monitor for AI agents.
@@ -14,6 +14,7 @@ use crate::commands::{
 #[command(name = "sayso", version, styles = Styles::styled(), max_term_width = 100, after_help = "\
 Start here:
   sayso demo                      the tour, with nothing to set up
+  sayso init                      protect the coding agents of this project
   sayso apply                     put ./sayso.toml and its policy in force
   sayso stdio --as my-agent       be that agent's MCP server
 
@@ -43,6 +44,14 @@ pub struct Global {
 pub enum Command {
     /// Take the tour: no key, no network, nothing to configure
     Demo(demo::Args),
+    /// Protect the coding agents and MCP clients of this project
+    Init(init::Args),
+    /// Prove that each hook blocks, and name what is unprotected
+    Doctor,
+    /// Run a coding agent where it cannot reach the files that policy denies, or sayso's own
+    Sandbox(sandbox::Args),
+    /// Be a coding agent's hook
+    Hook(hook::Args),
     /// Be an MCP gateway on stdin and stdout, for one caller
     Stdio(gateway::StdioArgs),
     /// Serve MCP and the HTTP API, to callers with tokens
@@ -53,9 +62,16 @@ pub enum Command {
     Runs(runs::Args),
     /// Supervises one of a run's workers
     #[command(hide = true)]
-    Sandbox {
+    Worker {
         #[arg(long)]
         inside: bool,
+    },
+    /// Runs a command in the sandbox that `sayso sandbox` has planned
+    #[command(hide = true)]
+    Confine {
+        plan: PathBuf,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
     },
     /// Validate the config and the policy, and run the policy's tests
     Check(check::Args),

@@ -91,7 +91,11 @@ impl Draft {
     /// "3 rules, 14 tools on 2 servers"
     pub fn summary(&self) -> String {
         let (rules, servers) = (self.applied.policy().rules().len(), self.applied.config().servers.len());
-        let tools = self.applied.tools().filter(|tool| !tool.is_built_in() && tool.model().is_none()).count();
+        let tools = self
+            .applied
+            .tools()
+            .filter(|tool| !tool.is_built_in() && !tool.is_agent() && tool.model().is_none())
+            .count();
         let models = Some(self.applied.config().models.len()).filter(|&models| models > 0);
         let models = models.map_or(String::new(), |models| format!(", {}", count(models, "model")));
         format!("{}, {} on {}{models}", count(rules, "rule"), count(tools, "tool"), count(servers, "server"))

@@ -1,5 +1,6 @@
 //! The `sayso` command.
 
+mod agents;
 mod changes;
 mod cli;
 mod commands;
@@ -25,8 +26,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    if let Command::Sandbox { inside } = cli.command {
-        return sayso_governor::sandbox::main(inside);
+    match &cli.command {
+        Command::Worker { inside } => return sayso_governor::sandbox::main(*inside),
+        Command::Confine { plan, command } => return sayso_governor::sandbox::confine(plan, command),
+        Command::Hook(args) => commands::hook::main(cli.global, args),
+        _ => {}
     }
     let json = cli.global.json;
     ui::notices::start();

@@ -1,11 +1,14 @@
 //! Finds the config and the store, and reads the files.
 
 use std::{
-    env, fs, io,
+    collections::BTreeMap,
+    env, fs,
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-use sayso_core::{Bundle, Problems, SourceFile, config::Config, tool::Definitions, world};
+use sayso_core::{Bundle, Problems, SourceFile, World, config::Config, tool::Definitions, world};
 use sayso_evidence::Hash;
 use sayso_runtime::{Machine, Runtime};
 use sayso_store::{Connection, sqlite};
@@ -49,7 +52,58 @@ impl Project {
                 .find(|path| path.is_file())
         };
         let config = given(global.config).or_else(found).map(|path| identity(&path)).transpose()?;
-        Ok(Self { config, store: given(global.store), json: global.json })
+        let project = Self { config, store: given(global.store), json: global.json };
+        if let Ok(store) = project.store_path() {
+            Machine::supply(project.private()?);
+            Machine::claim([store].into_iter().chain(project.config.clone()).chain(env::current_exe().ok()));
+        }
+        Ok(project)
+    }
+
+    /// For clients that have no project.
+    pub fn of_user(json: bool) -> Result<Self> {
+        let folder =
+            base_folder("XDG_CONFIG_HOME", ".config").ok_or_else(|| Failure::usage("HOME is not set"))?;
+        Self::locate(
+            Global { config: Some(Machine.resolve(&folder.join("sayso"))?.join(CONFIG)), store: None, json },
+            None,
+        )
+    }
+
+    pub fn root(&self) -> Result<&Path> {
+        Ok(self.config_path()?.parent().unwrap_or(Path::new("/")))
+    }
+
+    /// The values that `init` took out of the clients' files, by the variable that stands for each.
+    fn private(&self) -> Result<BTreeMap<String, String>> {
+        let path = self.store_path()?.with_added_extension("env");
+        let unreadable = |_| Failure::usage(format!("{} is not a JSON object of strings", path.display()));
+        fs::read_to_string(&path)
+            .map_or(Ok(BTreeMap::new()), |text| serde_json::from_str(&text).map_err(unreadable))
+    }
+
+    pub fn keep_private(&self, values: BTreeMap<String, String>) -> Result {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let all: BTreeMap<_, _> = self.private()?.into_iter().chain(values).collect();
+        replace_file(
+            &self.store_path()?.with_added_extension("env"),
+            &(serde_json::to_string_pretty(&all)? + "\n"),
+            true,
+        )
+    }
+
+    /// What another program needs in order to find the same store from anywhere.
+    pub fn full_options(&self) -> Result<Vec<String>> {
+        let paths = self
+            .config
+            .iter()
+            .map(|path| ("--config", path.clone()))
+            .chain([("--store", std::path::absolute(self.store_path()?)?)]);
+        Ok(paths
+            .flat_map(|(option, path)| [option.to_owned(), path.to_string_lossy().into_owned()])
+            .collect())
     }
 
     pub fn store_path(&self) -> Result<PathBuf> {
@@ -212,6 +266,22 @@ pub fn read(root: &Path, name: &Path) -> Result<SourceFile> {
 
 pub fn read_text(path: &Path) -> Result<String> {
     fs::read_to_string(path).map_err(|error| cannot_read(path, &error))
+}
+
+/// In one step, keeping its mode and any link to it. A new one, and its folder, are the user's alone if it `is_private`.
+pub fn replace_file(path: &Path, text: &str, is_private: bool) -> Result {
+    let replace = || -> io::Result<()> {
+        let path = Machine.resolve(&std::path::absolute(path)?)?;
+        let folder = path.parent().unwrap_or(&path);
+        fs::DirBuilder::new().recursive(true).mode(if is_private { 0o700 } else { 0o777 }).create(folder)?;
+        let mode = fs::Permissions::from_mode(if is_private { 0o600 } else { 0o666 });
+        let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
+        path.metadata().map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions()))?;
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(&path).map(drop)?)
+    };
+    replace().map_err(|error| Failure::usage(format!("{} cannot be written: {error}", path.display())))
 }
 
 pub fn cannot_read(path: &Path, error: &io::Error) -> Failure {

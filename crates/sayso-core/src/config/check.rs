@@ -7,6 +7,7 @@ use super::{
 use crate::{
     Problem, SourceFile, Span, check_name,
     membrane::{BUILT_IN, check_kind, check_pattern},
+    tool::agent,
 };
 
 /// Cedar's decimals have four places.
@@ -133,7 +134,10 @@ fn tool_problem(config: &Config, pattern: &str, table: &ToolConfig) -> Option<Pr
         let help = format!("write the server and the tool in quotes, as in [tools.\"{pattern}.TOOL\"]");
         return Some(Problem::error(format!("`{pattern}` is not a tool's name")).help(help));
     }
-    if !server.contains('*') && !config.servers.keys().any(|name| covers(server, name)) {
+    if !server.contains('*')
+        && server != agent::SERVER
+        && !config.servers.keys().any(|name| covers(server, name))
+    {
         return Some(
             Problem::error(format!("there is no server `{server}`")).suggest(server, config.servers.keys()),
         );
@@ -165,8 +169,13 @@ fn arg_problem(arg: &ArgConfig) -> Option<Problem> {
         ArgConfig { handle: Some(kind), .. } if let Err(message) = check_kind(kind) => {
             Some(Problem::error(message))
         }
-        ArgConfig { base: Some(_), kind, .. } if *kind != Some(ArgType::Path) => {
-            Some(Problem::error("`base` is only for `type = \"path\"`"))
+        ArgConfig { base: Some(_), kind, .. } if !matches!(kind, Some(ArgType::Path | ArgType::Shell)) => {
+            Some(Problem::error("`base` is only for `type = \"path\"` or `\"shell\"`"))
+        }
+        ArgConfig { kind: Some(ArgType::Shell | ArgType::Sql), .. } if arg.secret || arg.handle.is_some() => {
+            Some(Problem::error(
+                "a command or a statement is recorded as it is judged, so it cannot be secret or a handle",
+            ))
         }
         ArgConfig { places: Some(_), .. } if !is_decimal => {
             Some(Problem::error("`places` is only for `type = \"decimal\"`"))

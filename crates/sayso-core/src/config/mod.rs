@@ -49,6 +49,8 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "is_default")]
     pub sandbox: Option<Sandbox>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: AgentConfig,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub servers: IndexMap<String, ServerConfig>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub models: IndexMap<String, ModelConfig>,
@@ -97,6 +99,13 @@ pub struct ServerConfig {
     #[serde(skip_serializing_if = "is_default")]
     pub environment: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub mode: Option<Mode>,
+}
+
+/// For the tools of coding agents.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AgentConfig {
     pub mode: Option<Mode>,
 }
 
@@ -186,7 +195,8 @@ impl Config {
 
     /// What stands before the dot in a tool's name.
     pub fn groups(&self) -> impl Iterator<Item = &str> {
-        self.servers.keys().map(String::as_str).chain((!self.models.is_empty()).then_some(MODEL_SERVER))
+        let models = (!self.models.is_empty()).then_some(MODEL_SERVER);
+        self.servers.keys().map(String::as_str).chain(models).chain([crate::tool::agent::SERVER])
     }
 
     /// Some clients give up on a call after five seconds.

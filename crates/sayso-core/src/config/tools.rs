@@ -121,7 +121,7 @@ crate::codes! {
 pub struct ArgConfig {
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub kind: Option<ArgType>,
-    /// The folder that a relative `path` starts from.
+    /// The folder that a relative `path`, or a `shell` command, starts from.
     #[serde(skip_serializing_if = "is_default")]
     pub base: Option<String>,
     /// How many digits a `decimal` may have after the point.
@@ -151,6 +151,8 @@ crate::codes! {
         Decimal = "decimal",
         String = "string",
         Boolean = "boolean",
+        Shell = "shell",
+        Sql = "sql",
     }
 }
 

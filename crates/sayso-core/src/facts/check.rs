@@ -69,7 +69,7 @@ pub(crate) fn check_read<'a>(
         }
         Some(tool) => tool,
     };
-    if tool.effect() != Effect::Read || tool.model().is_some() {
+    if !tool.effects().contains(&Effect::Read) || tool.model().is_some() {
         return Err(Problem::error(format!("`{name}` cannot be {role}"))
             .help(format!("{role} is a server's tool with effect = \"read\"")));
     }

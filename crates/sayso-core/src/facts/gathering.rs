@@ -13,7 +13,7 @@ use crate::{
     ledger::{Cause, Outcome},
     membrane::{Masking, Sent, Vault},
     text::clip,
-    tool::{Shape, Site, fingerprint},
+    tool::{Shape, fingerprint},
     world,
 };
 
@@ -194,17 +194,20 @@ impl<'a> Gathering<'a> {
         let mut fetch = Fetch { fact: fact.name.clone(), recipe: fact.recipe.clone(), ..Fetch::default() };
         let source = match (&fact.config.tool, &fact.config.url) {
             (Some(name), _) => {
-                let tool = applied.tool(name).filter(|tool| tool.effect() == Effect::Read);
+                let tool = applied.tool(name).filter(|tool| tool.effects().contains(&Effect::Read));
                 let tool = tool.ok_or_else(|| format!("`{name}` is not an applied read tool"))?;
                 let fill = |world: &dyn World| {
                     let filled =
                         fact.config.args.iter().map(|(name, it)| Ok((name.clone(), values.fill(it, world)?)));
                     filled.collect::<Result<Object, String>>()
                 };
-                let site = Site { world, root: &applied.bundle().root };
+                let site = applied.site(world);
                 let read =
                     Call::admit(tool, caller, fill(world)?, &Proposal::new("", Default::default()), site)
                         .map_err(|refusal| refusal.message)?;
+                if read.effect() != Effect::Read {
+                    return Err(format!("what it gives `{name}` to run is not a read"));
+                }
                 let shown =
                     if fact.has_variables { fill(&world::Unexpanded)?.into() } else { read.args().clone() };
                 (fetch.tool, fetch.args) = (Some(name.clone()), Some(tool.redact(&shown).unwrap_or(shown)));

@@ -17,9 +17,9 @@ pub use self::{
     gathering::{Fetch, Findings, Gathering, Lack, Lookup, Source},
 };
 use crate::{
-    Ruling,
+    Applied, Ruling,
     config::Mode,
-    policy::{Judgement, Policy, Request},
+    policy::{Judgement, Request},
 };
 
 /// The first step of a template's hole that reads a fact, and the key of the context that has them.
@@ -27,8 +27,8 @@ pub(crate) const FACTS: &str = "facts";
 
 /// Policy, and then the part of the consistency gate that needs no shared state. A gateway and a replay
 /// both decide by this. With no facts in the request, it is None unless no facts could help the call.
-pub(crate) fn rule(policy: &Policy, request: &Request<'_>, claims: &[Claim]) -> Option<Ruling> {
-    let (judgement, tool) = (policy.judge(request), request.subject.tool);
+pub(crate) fn rule(applied: &Applied, request: &Request<'_>, claims: &[Claim]) -> Option<Ruling> {
+    let (judgement, tool) = (applied.judge(request), request.subject.tool);
     let is_final = matches!(judgement, Judgement::Deny { .. }) && tool.mode() == Mode::Enforce;
     let facts = if is_final { None } else { Some(request.facts?) };
     let by_policy = Ruling::of_judgement(judgement, request);

@@ -48,7 +48,7 @@ pub(super) fn note(
     call: &Call,
     state: State,
 ) -> Result<()> {
-    let is_guarded = call.tool().guards_repeats();
+    let is_guarded = call.guards_repeats();
     let Some(work) = work_of(caller).filter(|_| is_guarded || state == State::Waiting) else { return Ok(()) };
     // A person has said that it is to run all the same.
     if state == State::Running

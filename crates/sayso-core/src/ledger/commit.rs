@@ -164,15 +164,15 @@ fn start(
         .collect::<Result<_>>()?;
     reserved.extend(meters::reserve_call(ledger, caller, &call)?);
     let is_in_task = caller.grant.as_ref().is_some_and(|grant| grant.work.is_some());
-    let is_kept = call.step.is_some() || is_in_task && tool.guards_repeats();
+    let is_kept = call.step.is_some() || is_in_task && call.guards_repeats();
 
-    let (effect, deadline) = (tool.effect(), ledger.now() + tool.timeout());
+    let (effect, deadline) = (call.effect(), ledger.now() + tool.timeout());
     let is_single = request.is_some() || call.key.is_some() || call.step.is_some() || !reserved.is_empty();
     // Nothing depends on how a plain read ends.
     let mut ticket = Ticket { id, effect, start: None };
     if effect == Effect::Write || is_single || tool.is_hosted() {
         let holder = if tool.is_hosted() { Holder::Host(deadline) } else { Holder::Process(process.id) };
-        let (repeatable, approval) = (!tool.guards_repeats(), request.map(Box::new));
+        let (repeatable, approval) = (!call.guards_repeats(), request.map(Box::new));
         let attempt = ledger.random();
         let started = Started {
             id,
@@ -226,6 +226,7 @@ fn record(
     let payload = Inputs {
         args: decision.recorded_args.as_deref().or(call.map(Call::args_json)).map(Cow::Borrowed),
         resources: call.map_or(&[][..], Call::resources).into(),
+        parts: call.map_or(&[][..], Call::parts).into(),
         environment: call.map(|call| call.environment().into()),
         roles: applied.config().roles_of(&caller.name).into(),
         now: decision.now,

@@ -62,7 +62,7 @@ pub fn is_foregone(view: &dyn View, admission: &Admission, now: Timestamp) -> Re
     Ok(by_identity(view, caller, Some(call), now)?.is_some()
         || attempts::answer(view, caller, call)?.is_some()
         || by_key(view, call, now)?.is_some()
-        || call.tool().guards_repeats()
+        || call.guards_repeats()
             && repeats::check(view, caller, call, &standing::of(view, &caller.name)?, now)?.is_final())
 }
 
@@ -86,7 +86,7 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
         return Ok(keyed.map_or_else(Plan::deny, |step| Plan::new(step, by_policy.clone())));
     }
     let standing = standing::of(ledger, &caller.name)?;
-    let earlier = call.tool().guards_repeats().then(|| repeats::check(ledger, caller, call, &standing, now));
+    let earlier = call.guards_repeats().then(|| repeats::check(ledger, caller, call, &standing, now));
     let doubt = match earlier.transpose()? {
         Some(repeats::Found::Answer(id, state)) => {
             repeats::note_seen(ledger, &call.fingerprint, id)?;

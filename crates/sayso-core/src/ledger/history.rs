@@ -11,6 +11,7 @@ use super::{Kind, Result, StoreError, View, payload_of, read};
 use crate::{
     ActionId, Applied, Gate, Reason, Timestamp, Verdict,
     facts::{Claim, Fetch},
+    parts::Part,
     policy::{Denial, Judgement, Request, Rule, Subject},
     tool::Tool,
 };
@@ -22,6 +23,8 @@ pub struct Inputs<'a> {
     pub args: Option<Cow<'a, RawValue>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub resources: Cow<'a, [String]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub parts: Cow<'a, [Part]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<Cow<'a, str>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -158,7 +161,7 @@ impl RecordedDecision {
 
     /// What a policy says of the same call. None if the call never reached policy, or the tool is gone.
     pub fn judge<'a>(&self, applied: &'a Applied) -> Option<Judgement<'a>> {
-        Some(applied.policy().judge(&self.request(applied.tool(self.tool())?, &self.args())?))
+        Some(applied.judge(&self.request(applied.tool(self.tool())?, &self.args())?))
     }
 
     /// None if the call never reached policy.
@@ -169,10 +172,12 @@ impl RecordedDecision {
             roles: &inputs.roles,
             source: leaf.source.as_ref()?.parse().ok()?,
             tool,
+            effect: tool.effect(),
         };
         Some(Request {
             subject,
             resources: &inputs.resources,
+            parts: if tool.split().is_some() { &inputs.parts } else { &[] },
             args,
             facts: inputs.facts.as_deref().or(tool.facts().is_empty().then_some(&Value::Null)),
             environment: inputs.environment.as_deref()?,

@@ -17,6 +17,7 @@ pub mod grants;
 pub mod halts;
 pub mod handles;
 mod history;
+pub mod hooks;
 mod idempotency;
 pub mod keys;
 mod lapsing;
@@ -123,6 +124,8 @@ crate::codes! {
         Run = "run",
         Task = "task",
         Route = "route",
+        /// A person's turn in a coding agent's session.
+        Prompt = "prompt",
     }
 }
 

@@ -93,7 +93,7 @@ impl Outcome {
 }
 
 /// What reporting a call's outcome needs. It gives no right to run anything.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ticket {
     pub id: ActionId,
     pub effect: Effect,

@@ -14,7 +14,7 @@ use crate::{
     World,
     config::Effect,
     json::Object,
-    tool::{Site, Values, fingerprint},
+    tool::{Values, fingerprint},
 };
 
 /// Seconds from each probe to the next. After the last, it is left to a person.
@@ -84,15 +84,11 @@ fn prepare(id: ActionId, first: &RecordedDecision, applied: &Applied, world: &dy
         .map(|(name, value)| Some((name.clone(), values.fill(value, world).ok()?)))
         .collect();
     let caller = Caller::local(first.caller()).in_run(first.leaf.run.as_deref()?);
-    let tool = applied.tool(&probe.tool).filter(|tool| tool.effect() == Effect::Read)?;
-    let call = Call::admit(
-        tool,
-        &caller,
-        args?,
-        &Proposal::new(&probe.tool, Object::new()),
-        Site { world, root: &applied.bundle().root },
-    )
-    .ok()?;
+    let tool = applied.tool(&probe.tool)?;
+    let call =
+        Call::admit(tool, &caller, args?, &Proposal::new(&probe.tool, Object::new()), applied.site(world))
+            .ok()
+            .filter(|call| call.effect() == Effect::Read)?;
     Some(Due {
         id,
         caller,

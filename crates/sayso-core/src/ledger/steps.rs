@@ -54,7 +54,7 @@ pub(super) fn doubt(view: &dyn View, call: &Call) -> Result<Option<Ruling>> {
 }
 
 fn doubted(view: &dyn View, call: &Call) -> Result<Option<(String, ActionId)>> {
-    let Some((step, _)) = call.step.filter(|_| call.tool().guards_repeats()) else { return Ok(None) };
+    let Some((step, _)) = call.step.filter(|_| call.guards_repeats()) else { return Ok(None) };
     let Some(earlier) = owed(view, call, "")? else { return Ok(None) };
     // One that asked beside those is no rewording of them.
     Ok(view.get(&asked_key(step, call))?.is_none().then_some(earlier))

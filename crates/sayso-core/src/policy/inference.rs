@@ -16,7 +16,7 @@ impl Policy {
         if tool.facts().is_empty() {
             return tool;
         }
-        let names = [tool.name(), tool.server(), tool.effect().as_str()];
+        let names: Vec<_> = tool.groups().chain([tool.name()]).collect();
         let applies = |rule: &&Rule| {
             let named = |name: &str| names.contains(&name) || REVIEW_ACTIONS.contains(&name);
             rule.reads_key(FACTS)

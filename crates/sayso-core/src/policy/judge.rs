@@ -17,7 +17,9 @@ pub enum Judgement<'p> {
     Allow(Vec<&'p Rule>),
     /// These rules turn on whether a person approves.
     Ask(Vec<&'p Rule>),
-    /// `resource` is the position of the first one denied.
+    /// It asks since part of it cannot be known, and by these rules if there are any.
+    Unsure { why: String, rules: Vec<&'p Rule> },
+    /// `resource` is the position of the first resource, or part, that is denied.
     Deny { resource: usize, cause: Denial<'p> },
 }
 
@@ -55,6 +57,10 @@ impl Policy {
                 Err(cause) => return Judgement::Deny { resource: at, cause },
             }
         }
+        self.conclude(permits, asking)
+    }
+
+    pub(super) fn conclude(&self, permits: Vec<usize>, asking: Vec<usize>) -> Judgement<'_> {
         match (asking.is_empty(), permits.is_empty()) {
             (false, _) => Judgement::Ask(self.numbered(asking)),
             (true, false) => Judgement::Allow(self.numbered(permits)),
@@ -98,7 +104,7 @@ impl Policy {
         Ok(self.numbered(permits))
     }
 
-    fn judge_one(
+    pub(super) fn judge_one(
         &self,
         stage: &Stage,
         candidates: &[usize],
@@ -158,7 +164,7 @@ impl Policy {
 /// The values that do not fit, and whether the facts are in.
 type Known<'a> = (&'a Misfits<'a>, bool);
 
-enum Allowed {
+pub(super) enum Allowed {
     Outright(Vec<usize>),
     IfApproved(Vec<usize>),
 }

@@ -4,7 +4,9 @@ mod index;
 mod inference;
 mod judge;
 mod names;
+mod offer;
 mod outlook;
+mod parts;
 mod reads;
 mod request;
 mod rule;
@@ -23,7 +25,7 @@ pub use self::{
     schema::schema_text,
     simple::SimpleCase,
 };
-use crate::{Problems, SourceFile};
+use crate::{Problems, SourceFile, tool::agent};
 
 pub struct Policy {
     rules: Vec<Rule>,
@@ -39,6 +41,14 @@ impl Policy {
 
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// Whether some rule names a coding agent's tools.
+    pub fn names_agent(&self) -> bool {
+        let rules = self.rules.iter().filter(|rule| rule.text().contains("\"agent"));
+        rules
+            .flat_map(|rule| spelling::entities_in(rule, &names::ACTION))
+            .any(|(name, _)| name.split('.').next() == Some(agent::SERVER))
     }
 
     /// The callers that some forbid names, each once.

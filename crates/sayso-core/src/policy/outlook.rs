@@ -18,10 +18,12 @@ pub struct Outlook<'p> {
 impl Policy {
     /// False only if every call by this caller to this tool, on `resource` if given, is denied.
     pub fn could_allow(&self, subject: &Subject<'_>, resource: Option<&str>) -> bool {
-        [true, false].into_iter().any(|approved| {
-            let outlook = self.outlook(subject, resource, approved);
-            outlook.may_permit && outlook.sure_forbids.is_empty()
-        })
+        subject.tool.effects().iter().flat_map(|&effect| [(effect, true), (effect, false)]).any(
+            |(effect, approved)| {
+                let outlook = self.outlook(&Subject { effect, ..*subject }, resource, approved);
+                outlook.may_permit && outlook.sure_forbids.is_empty()
+            },
+        )
     }
 
     pub fn outlook(&self, subject: &Subject<'_>, resource: Option<&str>, approved: bool) -> Outlook<'_> {

@@ -15,7 +15,7 @@ use super::{
     names::{self, uid},
     values::{self, Misfits},
 };
-use crate::{Source, Timestamp, facts::FACTS, tool::Tool};
+use crate::{Source, Timestamp, config::Effect, facts::FACTS, parts::Part, tool::Tool};
 
 /// Who would call what: all that is known before there is a call.
 #[derive(Clone, Copy)]
@@ -24,6 +24,7 @@ pub struct Subject<'a> {
     pub roles: &'a [String],
     pub source: Source,
     pub tool: &'a Tool,
+    pub effect: Effect,
 }
 
 /// Everything that Cedar reads. All of it is in the decision's record.
@@ -31,6 +32,7 @@ pub struct Subject<'a> {
 pub struct Request<'a> {
     pub subject: Subject<'a>,
     pub resources: &'a [String],
+    pub parts: &'a [Part],
     pub args: &'a serde_json::Value,
     /// None before they are fetched. A rule that reads them then counts as a permit that holds, or as a
     /// forbid that does not.
@@ -53,7 +55,7 @@ pub struct Reviewer<'a> {
 impl<'a> Subject<'a> {
     /// The action, then its groups.
     pub(super) fn actions(&self) -> [&'a str; 3] {
-        [self.tool.name(), self.tool.server(), self.tool.effect().as_str()]
+        [self.tool.name(), self.tool.server(), self.effect.as_str()]
     }
 
     pub(super) fn scope(&self, actions: &'a [&'a str], resource: Option<&'a str>) -> Scope<'a> {

@@ -84,6 +84,12 @@ impl Rule {
             .filter_map(move |read| read.path.split_first().filter(|(first, _)| *first == key).map(|it| it.1))
     }
 
+    /// Whether it can permit a command whose doings cannot be known: it names that very command, or looks at `known`.
+    pub(super) fn vouches(&self) -> bool {
+        matches!(self.cedar.template().resource_constraint().as_inner(), ast::PrincipalOrResourceConstraint::Eq(_))
+            || self.reads.iter().any(|read| matches!(&read.path[..], [key, last] if key != "args" && key != "facts" && last == "known"))
+    }
+
     pub(super) fn reads_key(&self, key: &str) -> bool {
         self.reads.iter().any(|read| read.touches(key))
     }

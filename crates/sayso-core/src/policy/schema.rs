@@ -39,8 +39,8 @@ impl Builder {
 
     pub fn tools(mut self, tools: &[&Tool]) -> Self {
         for tool in tools {
-            let groups = [tool.server(), tool.effect().as_str()].map(|id| json!({ "id": id }));
-            let applies_to = applies_to("Caller", &context_of(tool.args(), tool.fact_fields()), None);
+            let groups = Vec::from_iter(tool.groups().map(|id| json!({ "id": id })));
+            let applies_to = applies_to("Caller", &context_of_call(tool), None);
             self.0.insert(tool.name().to_owned(), json!({ "memberOf": groups, "appliesTo": applies_to }));
         }
         self
@@ -67,8 +67,14 @@ impl Builder {
     }
 }
 
-/// The context of a call. `now` is opaque here only because no argument can be a datetime.
-pub(super) fn context_of(args: &Fields, facts: &Fields) -> Fields {
+pub(super) fn context_of_call(tool: &Tool) -> Fields {
+    let mut context = context_of(tool.args(), tool.fact_fields());
+    context.known.extend(crate::parts::details(tool).known);
+    context
+}
+
+/// `now` is opaque here only because no argument can be a datetime.
+fn context_of(args: &Fields, facts: &Fields) -> Fields {
     let fields = [
         ("args", Shape::Record(args.clone())),
         (FACTS, Shape::Record(facts.clone())),

@@ -15,7 +15,7 @@ use cedar_policy_core::{
 use super::{
     Rule, names,
     rule::REVIEW_ACTIONS,
-    schema::{Builder, context_of, review_context_of},
+    schema::{Builder, context_of_call, review_context_of},
     spelling::{self, entities_in},
 };
 use crate::{
@@ -37,7 +37,7 @@ fn check_all(applied: &Applied) -> Result<Vec<Problem>, Problem> {
     let tools: Vec<&Tool> = applied.tools().map(|tool| &**tool).collect();
     let mut members = BTreeMap::<&str, Vec<usize>>::new();
     for (at, tool) in tools.iter().enumerate() {
-        for name in [tool.name(), tool.server(), tool.effect().as_str()] {
+        for name in tool.groups().chain([tool.name()]) {
             members.entry(name).or_default().push(at);
         }
     }
@@ -45,7 +45,7 @@ fn check_all(applied: &Applied) -> Result<Vec<Problem>, Problem> {
     let unreached: BTreeSet<_> = named.filter(|name| applied.is_unreached(name)).collect();
     let schema = compile(Builder::new(applied).names(unreached.iter().copied()).tools(&tools))?;
     let envs: BTreeMap<_, _> = environments(&schema).collect();
-    let contexts: Vec<_> = tools.iter().map(|tool| context_of(tool.args(), tool.fact_fields())).collect();
+    let contexts: Vec<_> = tools.iter().map(|tool| context_of_call(tool)).collect();
 
     let mut found = Vec::new();
     for rule in rules {

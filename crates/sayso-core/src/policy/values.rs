@@ -56,7 +56,7 @@ pub(super) fn record<'a>(
 }
 
 /// The value, if every part of it fits.
-fn whole(shape: &Shape, value: &Json) -> Option<Value> {
+pub(super) fn whole(shape: &Shape, value: &Json) -> Option<Value> {
     match (shape, value) {
         (Shape::Declared(kind, _), _) => whole(&shape.seen(), &types::view(*kind, value)),
         (Shape::String, Json::String(text)) => Some(text.as_str().into()),

@@ -10,6 +10,7 @@ use crate::{
     config::ArgType,
     json::{self, Object},
     membrane::Vault,
+    parts::{self, Part, Weight},
     text::{clip, quoted, suggest},
     world,
 };
@@ -23,6 +24,7 @@ pub struct Admitted {
     /// Always an object.
     pub args: Value,
     pub resources: Vec<String>,
+    pub parts: Vec<Part>,
     pub environment: String,
     /// The digest of its idempotency key and its caller.
     pub key: Option<Hash>,
@@ -44,23 +46,38 @@ impl Tool {
         }
         let key = self.bind_key(&mut args, caller, key).map_err(invalid)?;
         let args = Value::Object(args);
+        // Each argument of a coding agent's tool has a type, which has checked it.
+        if !self.is_agent() {
+            self.validate(&args)?;
+        }
+        let parts = parts::of(self, &args, site).map_err(invalid)?;
+        let resources = match parts.len() {
+            0 => self.resources(&args, site.world).map_err(invalid)?,
+            ..=MAX_RESOURCES => {
+                let sure = parts.iter().filter(|part| part.weight != Weight::Possible);
+                IndexSet::<_>::from_iter(sure.map(|part| part.resource.clone())).into_iter().collect()
+            }
+            _ => return Err(invalid(format!("the call must name 1 to {MAX_RESOURCES} things to act on"))),
+        };
+        let environment = self.environment(&args, site.world).map_err(invalid)?;
+        Ok(Admitted { resources, parts, environment, args, key })
+    }
+
+    fn validate(&self, args: &Value) -> Result<(), Refusal> {
         let validator = self.validator().map_err(|cause| {
             Refusal::new(
                 Reason::ToolWithheld,
                 format!("the tool's own schema is invalid: {}", clip(cause, 200)),
             )
         })?;
-        validator.validate(&args).map_err(|error| {
+        validator.validate(args).map_err(|error| {
             // Masked, because the value may be secret or huge.
             let subject = match error.instance_path().as_str().trim_start_matches('/') {
                 "" => "the call".to_owned(),
                 path => format!("the argument `{}`", clip(&path.replace('/', "."), 80)),
             };
-            invalid(clip(&error.masked_with(subject).to_string(), 400).into_owned())
-        })?;
-        let resources = self.resources(&args, site.world).map_err(invalid)?;
-        let environment = self.environment(&args, site.world).map_err(invalid)?;
-        Ok(Admitted { resources, environment, args, key })
+            Refusal::new(Reason::InvalidArguments, clip(&error.masked_with(subject).to_string(), 400))
+        })
     }
 
     /// What a call with these admitted arguments acts on.

@@ -4,7 +4,7 @@ use super::{Field, Fields, Shape, Tool, Values};
 use crate::{
     Applied, Problem, Selector, SourceFile, Template,
     config::{
-        Amount, ArgType, Budget, Idempotency, ToolConfig, covers,
+        Amount, ArgConfig, ArgType, Budget, Idempotency, ToolConfig, covers,
         toml_file::{locate, locate_exactly},
     },
     facts,
@@ -18,7 +18,10 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
         |path: &[&str], problem: Problem| found.push(problem.at(file.and_then(|it| locate(it, path))));
     for (pattern, table) in &applied.config().tools {
         let covered = |tool: &&Tool| {
-            tool.name == *pattern || !tool.is_built_in && tool.model.is_none() && covers(pattern, &tool.name)
+            let is_meant = !tool.is_built_in
+                && tool.model.is_none()
+                && (!tool.is_agent() || pattern.starts_with("agent."));
+            tool.name == *pattern || is_meant && covers(pattern, &tool.name)
         };
         let tools: Vec<&Tool> = applied.tools().map(|tool| &**tool).filter(covered).collect();
         let server = pattern.split_once('.').map_or("*", |(server, _)| server);
@@ -65,6 +68,9 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
         }
         if let Some(Err(problem)) = tool.config.cost.as_ref().map(|cost| tool.check_amount(cost)) {
             report(&["tools", setter(|table| table.cost.is_some()), "cost"], problem);
+        }
+        if let Err(problem) = tool.check_split() {
+            report(&["tools", setter(|table| !table.args.is_empty() || table.resource.is_some())], problem);
         }
         if let Err(problem) = tool.check_idempotency() {
             report(&["tools", setter(|table| table.idempotency.is_some()), "idempotency"], problem);
@@ -174,6 +180,30 @@ impl Tool {
             true => Err(Problem::error(format!("`{}` takes its amount as a handle", self.name))
                 .help("what is left of the budget would give the value away; do not mask it")),
             false => Ok(()),
+        }
+    }
+
+    /// A command or a statement that was not split would be judged as one string.
+    fn check_split(&self) -> Result<(), Problem> {
+        let own = self.split().map(|(name, ..)| name);
+        let is_passed_over = |(path, arg): &(&String, &ArgConfig)| {
+            matches!(arg.kind, Some(ArgType::Shell | ArgType::Sql))
+                && Some(path.as_str()) != own
+                && self.args.paths().contains(path)
+        };
+        if let Some((path, _)) = self.config.args.iter().find(is_passed_over) {
+            let problem = Problem::error(format!(
+                "`{path}` of `{}` cannot be split into commands or statements",
+                self.name
+            ));
+            return Err(problem.help("a tool can have one such argument, at the top level"));
+        }
+        let is_whole =
+            |it: &Template| it.whole().is_some_and(|path| path.len() == 1 && Some(path[0].as_str()) == own);
+        match own.filter(|_| !self.config.resource.iter().flat_map(|it| &it.0).all(is_whole)) {
+            Some(name) => Err(Problem::error(format!("the resources of `{}` come from `{name}`", self.name))
+                .help("leave `resource` out; a rule can read its other arguments in `context.args`")),
+            None => Ok(()),
         }
     }
 

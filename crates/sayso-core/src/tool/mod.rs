@@ -1,6 +1,7 @@
 //! A tool as sayso governs it: the server's definition joined with the user's config.
 
 mod admit;
+pub mod agent;
 mod charges;
 mod check;
 mod definition;
@@ -28,7 +29,8 @@ pub(crate) use self::{check::config_problems, values::Values};
 use crate::{
     Span, Template,
     config::{
-        Budget, Config, Effect, Expect, MODEL_SERVER, Mode, ModelConfig, ServerConfig, ToolConfig, covers,
+        ArgConfig, ArgType, Budget, Config, Effect, Expect, MODEL_SERVER, Mode, ModelConfig, OneOrMany,
+        ServerConfig, ToolConfig, covers,
     },
     facts::Fact,
     membrane::Masks,
@@ -43,6 +45,8 @@ pub struct Tool {
     definition: Value,
     config: ToolConfig,
     args: Fields,
+    /// The argument that its calls' parts come from.
+    split: Option<String>,
     /// The server's or the config's, for a tool with no template of its own.
     environment: String,
     mode: Mode,
@@ -119,9 +123,11 @@ impl Tool {
         built_in: Option<ToolConfig>,
     ) -> Self {
         let name = format!("{server}.{name}");
-        let is_built_in = built_in.is_some();
+        let is_built_in = built_in.is_some() && server != agent::SERVER;
         let mut merged = built_in.unwrap_or_default();
-        for (pattern, table) in config.tables_for(&name) {
+        let is_meant = |pattern: &str| server != agent::SERVER || pattern.starts_with("agent.");
+        for (pattern, table) in config.tables_for(&name).into_iter().filter(|(pattern, _)| is_meant(pattern))
+        {
             // A pattern is written with the server's own tools in mind. What it masks in text holds for any text.
             match is_built_in && pattern != name {
                 true => merged.mask_patterns.extend(table.mask_patterns.clone()),
@@ -134,13 +140,23 @@ impl Tool {
             args.declare(&args.split_path(path), arg);
         }
         let budgets = config.budgets.iter().filter(|(_, budget)| {
-            budget.tools.0.iter().any(|pattern| *pattern == name || !is_built_in && covers(pattern, &name))
+            budget.tools.0.iter().any(|pattern| {
+                *pattern == name || !is_built_in && is_meant(pattern) && covers(pattern, &name)
+            })
         });
         let facts: Vec<_> =
             merged.facts.iter().map(|(name, fact)| Fact::new(name, fact, definitions)).collect();
         let known =
             facts.iter().map(|fact| (fact.name.clone(), Field::new(fact.shape.clone(), true))).collect();
+        let is_split = |(_, field): &(&String, &Field)| match field.shape.item() {
+            Shape::Declared(ArgType::Shell | ArgType::Sql, _) => true,
+            _ => server == agent::SERVER && field.required,
+        };
+        let split = args.known.iter().find(is_split).map(|(name, _)| name.clone());
+        let whole = split.as_ref().and_then(|name| format!("{{{name}}}").parse().ok());
+        merged.resource = merged.resource.take().or(whole.map(|template| OneOrMany(vec![template])));
         Self {
+            split,
             facts,
             fact_fields: Fields { known, open: false },
             masks: Masks::new(&merged.mask, &merged.mask_patterns, &config.patterns),
@@ -196,6 +212,27 @@ impl Tool {
         self.config.effect.unwrap_or(Effect::Write)
     }
 
+    /// Each that a call to it can have. A command or a statement decides for itself.
+    pub(crate) fn effects(&self) -> &'static [Effect] {
+        match (self.split(), self.effect()) {
+            (Some((_, ArgType::Shell | ArgType::Sql, _)), _) => Effect::ALL,
+            (_, Effect::Read) => &[Effect::Read],
+            (_, Effect::Write) => &[Effect::Write],
+        }
+    }
+
+    /// The actions that a call to it can be `in`.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &str> {
+        [self.server()].into_iter().chain(self.effects().iter().map(|effect| effect.as_str()))
+    }
+
+    /// The argument that its calls' [parts](crate::parts) come from.
+    pub(crate) fn split(&self) -> Option<(&str, ArgType, &ArgConfig)> {
+        let name = self.split.as_ref()?;
+        let Shape::Declared(kind, config) = self.args.known.get(name)?.shape.item() else { return None };
+        Some((name, *kind, config))
+    }
+
     pub fn mode(&self) -> Mode {
         self.mode
     }
@@ -220,9 +257,9 @@ impl Tool {
         self.model.as_ref()
     }
 
-    /// Whether running it twice by mistake would do harm.
-    pub fn guards_repeats(&self) -> bool {
-        self.effect() == Effect::Write && self.config.repeatable != Some(true)
+    /// Whether one person's approval is all that stands between a call that asks and its running.
+    pub fn needs_only_one_yes(&self) -> bool {
+        self.config.approval.count() == 1 && self.budgets.is_empty() && !self.has_locks()
     }
 
     pub(crate) fn budgets(&self) -> &[(String, Budget)] {
@@ -243,7 +280,11 @@ impl Tool {
 
     /// A read takes none, though a pattern may give it some.
     pub(crate) fn locks(&self) -> &[Template] {
-        self.config.lock.as_ref().filter(|_| self.effect() == Effect::Write).map_or(&[], |locks| &locks.0)
+        self.config
+            .lock
+            .as_ref()
+            .filter(|_| self.effects().contains(&Effect::Write))
+            .map_or(&[], |locks| &locks.0)
     }
 
     pub fn has_locks(&self) -> bool {

@@ -123,7 +123,7 @@ impl Shape {
             Self::Record(Fields { known: known.collect(), open: false })
         };
         Cow::Owned(match kind {
-            ArgType::Path | ArgType::Uri | ArgType::String => Self::String,
+            ArgType::Path | ArgType::Uri | ArgType::String | ArgType::Shell | ArgType::Sql => Self::String,
             ArgType::Integer => Self::Long,
             ArgType::Decimal => Self::Decimal,
             ArgType::Boolean => Self::Bool,

@@ -20,6 +20,8 @@ pub struct Site<'a> {
     pub world: &'a dyn World,
     /// The config's folder.
     pub root: &'a Path,
+    /// The policy's file or folder, from there.
+    pub policy: &'a str,
 }
 
 /// Rewrites `value` in its normal form. The error completes "the argument `x` …" and never quotes it.
@@ -30,7 +32,8 @@ pub(super) fn normalise(
     site: Site<'_>,
 ) -> Result<(), String> {
     *value = match (kind, &*value) {
-        (ArgType::String, Value::String(_)) | (ArgType::Boolean, Value::Bool(_)) => return Ok(()),
+        (ArgType::String | ArgType::Shell | ArgType::Sql, Value::String(_))
+        | (ArgType::Boolean, Value::Bool(_)) => return Ok(()),
         (ArgType::Boolean, _) => return Err("must be true or false".into()),
         (ArgType::Integer, _) => number(value, 0)?,
         (ArgType::Decimal, _) => number(value, config.places.unwrap_or(4))?,
@@ -57,7 +60,9 @@ pub(crate) fn view(kind: ArgType, value: &Value) -> Cow<'_, Value> {
             text.split_once('@').map(|(_, domain)| json!({ "address": text, "domain": domain }))
         }
         ArgType::Integer | ArgType::Decimal => text.parse().ok().map(Value::Number),
-        ArgType::Path | ArgType::Uri | ArgType::String | ArgType::Boolean => None,
+        ArgType::Path | ArgType::Uri | ArgType::String | ArgType::Boolean | ArgType::Shell | ArgType::Sql => {
+            None
+        }
     });
     parts.map_or(Cow::Borrowed(value), Cow::Owned)
 }
@@ -122,7 +127,7 @@ pub fn remove_float_noise(value: &mut Value) {
     }
 }
 
-fn path(text: &str, base: Option<&str>, site: Site<'_>) -> Result<String, String> {
+pub(crate) fn path(text: &str, base: Option<&str>, site: Site<'_>) -> Result<String, String> {
     if text.is_empty() || text.len() > MAX_PATH || text.contains('\0') {
         return Err(format!("must be a path of 1 to {MAX_PATH} bytes with no NUL"));
     }
@@ -143,7 +148,7 @@ fn path(text: &str, base: Option<&str>, site: Site<'_>) -> Result<String, String
     resolved.into_os_string().into_string().map_err(|_| "leads to a path that is not UTF-8".into())
 }
 
-fn url(text: &str) -> Result<Url, String> {
+pub(crate) fn url(text: &str) -> Result<Url, String> {
     let invalid = |error| format!("must be an absolute URL ({error})");
     let mut url = Url::parse(text).map_err(invalid)?;
     if let Some(host) = url.host_str().filter(|host| !host.is_empty()) {

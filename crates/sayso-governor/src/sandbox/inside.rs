@@ -90,7 +90,7 @@ fn become_command(spec: &Spec, program: &str, args: &[String]) -> io::Result<Inf
 /// Whoever started sayso may have left files open for it, and no sandbox covers a file that is already open.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "no library offers this call")]
-fn close_inherited() -> io::Result<()> {
+pub(super) fn close_inherited() -> io::Result<()> {
     // SAFETY: it takes no pointer, and closes nothing before the next `exec`.
     match unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } {
         0 => Ok(()),

@@ -1,7 +1,7 @@
-//! Runs a command worker, confined.
+//! Runs a command worker, confined; or a coding agent, in a [`room`].
 //!
 //! ```text
-//! sayso run ─► sayso sandbox ─► [bwrap ─►] sayso sandbox --inside, which confines itself and becomes the command
+//! sayso run ─► sayso worker ─► [bwrap ─►] sayso worker --inside, which confines itself and becomes the command
 //! ```
 //!
 //! Each arrow is a socket that carries the [`Spec`]. The supervisor in the middle is outside the sandbox. It owns the
@@ -12,7 +12,10 @@ mod bubblewrap;
 mod inside;
 #[cfg(target_os = "linux")]
 mod landlock;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod processes;
+pub mod room;
 #[cfg(target_os = "linux")]
 mod sockets;
 mod supervisor;
@@ -41,7 +44,7 @@ pub(crate) use self::view::View;
 use crate::Site;
 
 /// The hidden command of `sayso` that leads to [`main`].
-const COMMAND: &str = "sandbox";
+const COMMAND: &str = "worker";
 const MAX_LINE: u64 = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,9 +82,23 @@ pub(crate) enum Verdict {
     Stopped,
 }
 
-/// Either stage of `sayso sandbox`. It must be called before the process has any other thread.
+/// Either stage of `sayso worker`. It must be called before the process has any other thread.
 pub fn main(is_inside: bool) -> ExitCode {
     if is_inside { inside::main() } else { supervisor::main() }
+}
+
+/// `sayso confine`: runs a command in the room that the file `plan` describes. The process must have no other thread.
+pub fn confine(plan: &Path, argv: &[String]) -> ExitCode {
+    #[cfg(target_os = "linux")]
+    let ran = std::fs::read(plan).and_then(|plan| namespaces::run(&serde_json::from_slice(&plan)?, argv));
+    #[cfg(not(target_os = "linux"))]
+    let ran: io::Result<u8> =
+        Err(io::Error::other(format!("{} needs Linux to run {argv:?}", plan.display())));
+    ran.map(ExitCode::from).unwrap_or_else(|error| {
+        let help = "\n  help: it needs Linux 5.12 or later, with user namespaces allowed; on Ubuntu, give sayso an AppArmor profile with `userns`";
+        eprintln!("error: the sandbox did not start: {error}{}", if error.raw_os_error().is_some() { help } else { "" });
+        ExitCode::from(2)
+    })
 }
 
 impl Confinement {

@@ -56,6 +56,17 @@ pub(super) fn close_gaps() -> io::Result<()> {
     apply(denied().map_err(io::Error::other)?, libc::EPERM)
 }
 
+/// For a command that keeps the user's terminal: typing into that, and the kernel's keyrings.
+pub(super) fn deny_reaching_out() -> io::Result<()> {
+    let request = |number| {
+        SeccompRule::new(vec![SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, number)?])
+    };
+    let mut denied = always(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl]);
+    let typing: Result<_, _> = [libc::TIOCSTI as _, libc::TIOCLINUX as _].into_iter().map(request).collect();
+    denied.insert(libc::SYS_ioctl, typing.map_err(io::Error::other)?);
+    apply(denied, libc::EPERM)
+}
+
 fn always(calls: &[i64]) -> Rules {
     calls.iter().map(|&call| (call, Vec::new())).collect()
 }

@@ -89,16 +89,30 @@ impl View {
         let follow =
             |link: &PathBuf| Some(link.parent()?.canonicalize().ok()?.join(fs::read_link(link).ok()?));
         for step in std::iter::successors(Some(program.clone()), follow).take(MAX_LINKS) {
-            let prefix = step.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-            match prefix.filter(|prefix| prefix.canonicalize().is_ok_and(|real| !self.hidden.contains(&real)))
-            {
-                Some(prefix) => INSTALLATION
-                    .iter()
-                    .for_each(|part| self.add_around_hidden(&tidy(&prefix.join(part)), false)),
-                None => self.add_around_hidden(&tidy(&step), false),
+            if !step.parent().is_some_and(|folder| self.add_installation(folder)) {
+                self.add_around_hidden(&tidy(&step), false);
             }
         }
         Ok(tidy(&program))
+    }
+
+    /// A folder of programs.
+    pub fn add_folder(&mut self, folder: &Path) {
+        if !self.add_installation(folder) && self.check(folder).is_ok() {
+            self.add_around_hidden(&tidy(folder), false);
+        }
+    }
+
+    /// False unless `folder` is the `bin` of one.
+    fn add_installation(&mut self, folder: &Path) -> bool {
+        let prefix = folder.parent().filter(|it| {
+            folder.ends_with("bin") && it.canonicalize().is_ok_and(|real| !self.hidden.contains(&real))
+        });
+        prefix
+            .inspect(|prefix| {
+                INSTALLATION.iter().for_each(|part| self.add_around_hidden(&tidy(&prefix.join(part)), false))
+            })
+            .is_some()
     }
 
     /// Each comes after those that it is under.

@@ -201,7 +201,7 @@ impl<'a> Forward<'a> {
         if self.turn.has_left() {
             return Outcome::without_answer(Cause::NotSent, CANCELLED);
         }
-        let (call, is_write) = (permit.call(), permit.call().tool().effect() == Effect::Write);
+        let (call, is_write) = (permit.call(), permit.call().effect() == Effect::Write);
         let (mut exchange, patience) = (link.request(self.outgoing(link, call)), call.tool().timeout());
         let mut deadline = std::pin::pin!(sleep(patience.duration()));
         let mut cancelled = false;

@@ -9,6 +9,9 @@ use tokio::{
     time::timeout,
 };
 
+/// Set for a gateway that serves `sayso sandbox`: the plan of the sandbox that its servers are to run in.
+pub const CONFINE: &str = "SAYSO_CONFINE";
+
 /// What any program expects to find. A server gets these, `LC_*`, and what its config names.
 const BASICS: [&str; 11] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LANGUAGE", "TZ", "TMPDIR", "TEMP"];
@@ -35,7 +38,12 @@ pub fn prepare(
 ) -> Result<Command, String> {
     let folder = root.join(expand(config.cwd.as_deref().unwrap_or(""), world)?);
     let program = expand(command, world)?;
-    let mut command = Command::new(if program.contains('/') { root.join(&program) } else { program.into() });
+    let program = if program.contains('/') { root.join(&program) } else { program.into() };
+    let mut command = Command::new(&program);
+    if let Some(plan) = std::env::var_os(CONFINE) {
+        command = Command::new(std::env::current_exe().map_err(|error| error.to_string())?);
+        command.arg("confine").arg(plan).arg("--").arg(program);
+    }
     let is_basic = |name: &str| BASICS.contains(&name) || name.starts_with("LC_");
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_basic)));
     for (name, value) in &config.env {

@@ -32,7 +32,7 @@ use crate::{
 const HTML: &str = "text/html; charset=utf-8";
 const EXPORT: &str = "/evidence/export";
 /// An open page asks again after so many times as long as it took to make: in 1 to 10 seconds.
-const THRIFT: u32 = 300;
+const THRIFT: u32 = 1000;
 const MAX_EXPORTS: usize = 2;
 const GUARDS: [(&str, &str); 7] = [
     (

@@ -18,6 +18,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    agents::relay,
     draft::{Draft, observe_warnings},
     failure::{Failure, Result},
     project::{Files, Project, administrator},
@@ -79,6 +80,9 @@ pub enum Applying {
 }
 
 pub async fn stdio(project: &Project, args: StdioArgs) -> Result {
+    if relay::is_inside() {
+        return Ok(relay::Request::Gateway { server: args.server }.relay(io::stdin(), io::stdout())?);
+    }
     let gateway = start(project, args.server.as_deref(), Applying::Once).await?;
     let caller = Caller::local(&args.caller).in_run(&args.run);
     let served = door::stdio::serve(gateway.clone(), caller, args.server.as_deref(), on_signal()?).await;

@@ -241,6 +241,7 @@ impl Printer<'_> {
                     field("by")
                 ),
             ),
+            Ok(Kind::Prompt) => paint(DIM, &format!("to {}, in the run {}", field("caller"), field("run"))),
             Ok(Kind::Halt) => {
                 let scope: Scope = serde_json::from_str(&field("scope")).unwrap_or_default();
                 paint(PLAIN, &format!("{} {scope}, by {}", field("act"), field("by")))

@@ -3,11 +3,14 @@
 pub mod apply;
 pub mod check;
 pub mod demo;
+pub mod doctor;
 pub mod erase;
 pub mod explain;
 pub mod export;
 pub mod gateway;
 pub mod halt;
+pub mod hook;
+pub mod init;
 pub mod key;
 pub mod log;
 pub mod prove;
@@ -15,6 +18,7 @@ pub mod replay;
 pub mod review;
 pub mod run;
 pub mod runs;
+pub mod sandbox;
 pub mod simple;
 pub mod verify;
 
@@ -27,6 +31,9 @@ use crate::{
 };
 
 pub async fn run(Cli { global, command }: Cli) -> Result {
+    if let Command::Init(args) = command {
+        return init::run(global, args).await;
+    }
     let beside = match &command {
         Command::Run(args) => args.workload.parent(),
         Command::Check(args) => args.workload.as_ref().and_then(|workload| workload.parent()),
@@ -39,8 +46,10 @@ pub async fn run(Cli { global, command }: Cli) -> Result {
         Command::Serve(args) => gateway::serve(project, args).await,
         Command::Run(args) => run::run(project, args).await,
         Command::Runs(args) => runs::run(project, args).await,
-        // `main` takes it, before there is a runtime.
-        Command::Sandbox { .. } => Ok(()),
+        Command::Doctor => doctor::run(project).await,
+        Command::Sandbox(args) => sandbox::run(project, args).await,
+        // These are taken before there is a project.
+        Command::Init(_) | Command::Hook(_) | Command::Worker { .. } | Command::Confine { .. } => Ok(()),
         Command::Check(args) => check::run(project, args).await,
         Command::Apply(args) => apply::run(project, args).await,
         Command::Allow(args) => simple::run(project, Verdict::Allow, args).await,

@@ -5,7 +5,7 @@ use std::{collections::HashMap, env, time::Duration};
 use sayso_core::{
     ActionId, Approver, State,
     ledger::{
-        Briefing,
+        Briefing, RecordedDecision,
         keys::Key,
         review::{Act, Review},
     },
@@ -148,7 +148,25 @@ pub async fn run(project: &Project, act: Act, Args { id, note, yes }: Args) -> R
             State::Approved => " It runs when the agent's call claims it.",
             _ => "",
         },
-    )
+    )?;
+    match state == State::Approved && !project.json {
+        true => offer(&runtime, id, &project.options())
+            .await?
+            .map_or(Ok(()), |it| ui::line(&format!("  {}", paint(DIM, &it)))),
+        false => Ok(()),
+    }
+}
+
+/// A command that would let calls like this approved one through. `options` name the store.
+pub async fn offer(runtime: &Runtime, id: ActionId, options: &str) -> Result<Option<String>> {
+    let call = runtime.store().read(|tables| RecordedDecision::find(tables, id)).await?;
+    Ok(call.and_then(|call| runtime.applied().general_rule(&call)).map(|(tool, resource)| {
+        let resource = resource.map_or(String::new(), |it| format!(" --resource {}", ui::shell_word(&it)));
+        format!(
+            "To stop being asked about the like: sayso allow {}{resource}{options}",
+            ui::shell_word(&tool)
+        )
+    }))
 }
 
 async fn key(runtime: &Runtime) -> Result<Option<Key>> {

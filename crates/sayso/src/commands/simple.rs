@@ -1,6 +1,6 @@
 //! `sayso allow`, `ask` and `deny`
 
-use std::{collections::BTreeMap, fs, io::Write, path::Path};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use sayso_core::{
     Applied, Caller, Problem, Problems, Source, SourceFile, Verdict, World,
@@ -11,10 +11,11 @@ use sayso_runtime::Machine;
 use serde_json::json;
 
 use crate::{
+    agents::settings::saved_like,
     changes,
     draft::observe_warnings,
     failure::{Failure, Result},
-    project::{Files, Project, administrator},
+    project::{Files, Project, administrator, replace_file},
     ui,
 };
 
@@ -94,6 +95,8 @@ pub async fn run(project: &Project, verdict: Verdict, args: Args) -> Result {
 fn tools_of<'a>(applied: &'a Applied, action: &str) -> Result<Vec<&'a Tool>> {
     let tools: Vec<_> = applied
         .tools()
+        .filter(|tool| !tool.is_agent())
+        .chain(applied.agent_tools())
         .filter(|tool| tool.name() == action || tool.server() == action)
         .map(|tool| &**tool)
         .collect();
@@ -148,18 +151,9 @@ fn rewrite(files: &mut Files, case: &SimpleCase<'_>) -> Result {
     Ok(())
 }
 
-/// Replaces the file in one step, keeping its mode, its line endings and any link to it.
 fn save(root: &Path, file: &SourceFile) -> Result {
-    let path = Machine.resolve(&root.join(&file.name))?;
-    let old = fs::read_to_string(&path).unwrap_or_default();
-    let text = if old.contains("\r\n") { file.text.replace('\n', "\r\n") } else { file.text.clone() };
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(root))?;
-    write!(draft, "{}{text}", if old.starts_with('\u{feff}') { "\u{feff}" } else { "" })?;
-    if let Ok(metadata) = path.metadata() {
-        draft.as_file().set_permissions(metadata.permissions())?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(&path).map(drop).map_err(|error| error.error.into())
+    let path = root.join(&file.name);
+    replace_file(&path, &saved_like(&fs::read_to_string(&path).unwrap_or_default(), &file.text), false)
 }
 
 /// The other rules that override the new ones: an error where they do for every call of some caller.

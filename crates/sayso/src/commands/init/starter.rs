@@ -1,0 +1,86 @@
+//! The config and the rules that `init` writes.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use sayso_core::{
+    config::ServerConfig,
+    tool::{Fields, ServerDefinition, Shape},
+};
+use serde_json::Value;
+
+pub const CONFIG: &str =
+    "# What sayso governs here. It is in force only once you run `sayso apply`.\npolicy = \"policy.cedar\"\n";
+pub const POLICY: &str = include_str!("../../agents/starter.cedar");
+const PATHS: [&str; 6] = ["path", "paths", "file_path", "source", "destination", "repo_path"];
+
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+/// A server's table, and one for each tool that it says only reads or that names local files.
+pub fn tables(
+    name: &str,
+    server: &ServerConfig,
+    definition: Option<&ServerDefinition>,
+    root: &Path,
+) -> String {
+    let inline = |map: &IndexMap<String, String>| {
+        (!map.is_empty()).then(|| {
+            toml::Value::from(toml::Table::from_iter(map.iter().map(|(k, v)| (k.clone(), v.as_str().into()))))
+        })
+    };
+    let keys: [(&str, Option<toml::Value>); 6] = [
+        ("command", server.command.as_deref().map(Into::into)),
+        ("args", (!server.args.is_empty()).then(|| server.args.clone().into())),
+        ("cwd", server.cwd.as_deref().map(Into::into)),
+        ("env", inline(&server.env)),
+        ("url", server.url.as_deref().map(Into::into)),
+        ("headers", inline(&server.headers)),
+    ];
+    let mut text = format!("\n[servers.{name}]\n");
+    text.extend(keys.iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value.as_ref()?))));
+    // Another server's `path` may be no file here at all, and would be sent on respelt.
+    let base = server.args.iter().find(|arg| root.join(arg).is_dir()).map(String::as_str);
+    let base = base.or(server.args.iter().any(|arg| arg.contains("filesystem")).then_some("."));
+    for (tool, entry) in definition.iter().flat_map(|it| &it.tools) {
+        let mut lines = Vec::from_iter(
+            (entry["annotations"]["readOnlyHint"] == true).then(|| "effect = \"read\"".to_owned()),
+        );
+        let paths = if base.is_some() { paths_of(entry) } else { Vec::new() };
+        lines.extend(
+            paths
+                .iter()
+                .zip(base.iter().cycle())
+                .map(|(arg, base)| format!("args.{arg} = {{ type = \"path\", base = {} }}", quoted(base))),
+        );
+        lines.extend((!paths.is_empty()).then(|| {
+            format!(
+                "resource = {}",
+                toml::Value::from(Vec::from_iter(paths.iter().map(|it| format!("{{{it}}}"))))
+            )
+        }));
+        if !lines.is_empty() && !tool.contains('*') {
+            text += &format!("\n[tools.{}]\n{}\n", quoted(&format!("{name}.{tool}")), lines.join("\n"));
+        }
+    }
+    text
+}
+
+fn paths_of(tool: &Value) -> Vec<&'static str> {
+    let args = Fields::of_schema(&tool["inputSchema"]);
+    PATHS
+        .into_iter()
+        .filter(|name| {
+            args.known.get(*name).is_some_and(|it| it.required && *it.shape.item() == Shape::String)
+        })
+        .collect()
+}
+
+pub fn rule(server: &str) -> String {
+    format!(
+        "\n// The reads of `{server}` pass and its other tools ask, until `sayso allow {server}.TOOL`.\n\
+         @id(\"{server}-reads\")\npermit (principal, action in Action::\"{server}\", resource)\nwhen {{ action in Action::\"read\" }};\n\n\
+         @id(\"{server}-writes-ask\")\npermit (principal, action in Action::\"{server}\", resource)\nwhen {{ context.approved }};\n"
+    )
+}
