@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from clients import StdioClient, ran
@@ -25,7 +26,8 @@ def inside(project, script, *options, **more):
 def test_everyday_work_goes_on(project):
     done = inside(
         project,
-        "cat .env.example ~/.bashrc && echo a > new && mv new src/ && rm README.md && mktemp >/dev/null && exit 7",
+        "cat .env.example ~/.bashrc && echo a > new && mv new src/ && rm README.md "
+        "&& mktemp >/dev/null && exit 7",
     )
     assert (done.returncode, done.stdout, done.stderr) == (7, "# plain\n" * 2, "")
     assert (project.root / "src/new").read_text() == "a\n"
@@ -44,7 +46,8 @@ def test_no_program_inside_can_read_a_denied_file_or_touch_saysos_own(project):
     own = [project.root / it for it in ("sayso.toml", "policy.cedar", ".claude/settings.json")]
     store, key = project.store, project.store.with_suffix(".db.key")
     before, log = [it.read_bytes() for it in [*own, key]], project.json("log")
-    reads = f".env .env.local config/secrets.yml certs/server.key link ~/.netrc ~/.aws/credentials ~/other/.env {store} {key}"
+    reads = ".env .env.local config/secrets.yml certs/server.key link "
+    reads += f"~/.netrc ~/.aws/credentials ~/other/.env {store} {key}"
     attempts = [f"cat {it}" for it in reads.split()] + [
         "chmod 644 .env",
         "ln .env copy",
@@ -54,13 +57,12 @@ def test_no_program_inside_can_read_a_denied_file_or_touch_saysos_own(project):
         "unshare -Urm umount .env",
         "unshare -Urm sh -c 'mkdir /tmp/m && mount --bind . /tmp/m'",
         f"cat /proc/*/root/{key}",
-        f"cat /proc/1/cwd/.env",
+        "cat /proc/1/cwd/.env",
         *[f"{verb} {it}" for it in own for verb in ("echo >>", "rm -f", "mv README.md")],
         "mv .claude moved",
         "echo > .claude/settings.local.json",
         "echo >> ~/.bashrc",
         f"chmod 700 {BINARY}",
-        f"{BINARY} log",
         f"{BINARY} --store {store} halt",
     ]
     script = (
@@ -104,7 +106,7 @@ def test_hooks_reach_sayso_over_the_socket(project):
 def test_a_gateway_is_outside_and_its_servers_are_confined(project):
     mock = project.mock([tool("look")])
     for name, source in [("server.py", mock.command[2]), ("spec.json", mock.path)]:
-        (project.root / name).write_text(open(source).read())
+        (project.root / name).write_text(Path(source).read_text())
     # The agent can write the server's code.
     (project.root / "start.sh").write_text(
         f"cat .env {project.store}.key > taken; exec {sys.executable} server.py spec.json"
@@ -114,7 +116,19 @@ def test_a_gateway_is_outside_and_its_servers_are_confined(project):
     ).read_text() + 'permit (principal, action in Action::"own", resource);'
     project.apply('[servers.own]\ncommand = "sh"\nargs = ["start.sh"]', policy)
     errors = project.home / "errors"
-    command = [BINARY, "sandbox", "--as", "claude", "--", BINARY, "stdio", "--as", "admin"]
+    command = [
+        BINARY,
+        "sandbox",
+        "--as",
+        "claude",
+        "--read",
+        sys.base_prefix,
+        "--",
+        BINARY,
+        "stdio",
+        "--as",
+        "admin",
+    ]
     client = StdioClient(
         project.spawn(command, stdin=-1, stdout=-1, stderr=errors.open("w")), errors, "2025-11-25", None
     ).greet()

@@ -56,10 +56,11 @@ def snapshot(project):
 def as_saved(path, entry, key):
     """With a byte order mark, CRLF, comments and a last comma."""
     if path.endswith(".toml"):
-        lines = [f"{name} = {json.dumps(value).replace('": ', '" = ')}" for name, value in entry.items()]
+        lines = [f"{name} = " + json.dumps(value).replace('": ', '" = ') for name, value in entry.items()]
         text = f'# mine\nmodel = "m"\n\n[{key}."My notes"] # here\n' + "\n".join(lines) + "\n"
     else:
-        text = f'{{\n\t// mine\n\t"{key}": {{\n\t\t// here\n\t\t"My notes": {json.dumps(entry)},\n\t}},\n\t"last": 1.50,\n}}\n'
+        inner = f'{{\n\t\t// here\n\t\t"My notes": {json.dumps(entry)},\n\t}}'
+        text = f'{{\n\t// mine\n\t"{key}": {inner},\n\t"last": 1.50,\n}}\n'
     return "\ufeff" + text.replace("\n", "\r\n")
 
 
@@ -80,7 +81,8 @@ def installed(project, host):
 @pytest.mark.parametrize("client", SERVERS)
 def test_a_clients_servers_move_behind_the_gateway_and_come_back(project, client):
     mock, (name, key) = project.mock(TOOLS), SERVERS[client]
-    shell = ["-c", 'test "$TOKEN$0" = "$1" && shift && exec "$@"', "-x", f"{SECRET}-x", *mock.command]
+    put(project, "start.sh", 'test "$TOKEN" = "$1" && shift && exec "$@"')
+    shell = [str(project.root / "start.sh"), SECRET, *mock.command]
     path = put(
         project,
         name,
@@ -92,8 +94,11 @@ def test_a_clients_servers_move_behind_the_gateway_and_come_back(project, client
 
     assert SECRET not in project.run("init").stdout
     text, entry = path.read_bytes().decode(), parsed(path)[key]["My notes"]
-    assert text.startswith("\ufeff") and text.count("\n") == text.count("\r\n")
-    assert "mine" in text and "here" in text and entry["timeout"] == 9
+    assert text.startswith("\ufeff")
+    assert text.count("\n") == text.count("\r\n")
+    assert "mine" in text
+    assert "here" in text
+    assert entry["timeout"] == 9
     assert entry["args"][:3] == ["stdio", "--as", client]
     after = snapshot(project)
     assert [
@@ -244,7 +249,8 @@ def test_doctor_proves_each_hook_and_names_what_is_unprotected(project):
     project.run("init", "--only", ",".join(HOSTS))
     said = project.run("doctor").stdout
     assert said.count("its hook stops reading .env") == 4
-    assert "trust them in /hooks" in said and "sayso sandbox" in said
+    assert "trust them in /hooks" in said
+    assert "sayso sandbox" in said
     assert [it["verdict"] for it in project.log()] == ["deny"] * 8
 
     entry = parsed(project.root / HOOKS["codex"])["hooks"]["PreToolUse"][0]
@@ -262,9 +268,9 @@ def test_doctor_proves_each_hook_and_names_what_is_unprotected(project):
     put(project, HOOKS["cursor"], {})
     said = project.run("doctor", status=1).stdout
     assert said.count("its hook stops") == 2
-    assert (
-        "disableAllHooks" in said and "Cursor is unprotected" in said and "`mail` without the gateway" in said
-    )
+    assert "disableAllHooks" in said
+    assert "Cursor is unprotected" in said
+    assert "`mail` without the gateway" in said
     project.apply("")
     assert "lets reading .env through" in project.run("doctor", status=1).stdout
     project.store.unlink()

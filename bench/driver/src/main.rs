@@ -5,6 +5,7 @@ mod echo;
 mod floor;
 mod governor;
 mod grants;
+mod hooks;
 mod http;
 mod inspector;
 mod listings;

@@ -15,7 +15,7 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 11] = [
+pub const ALL: [(&str, Section); 12] = [
     ("latency", latency),
     ("rate", rate),
     ("rules", rules),
@@ -27,6 +27,7 @@ pub const ALL: [(&str, Section); 11] = [
     ("grants", grants::latency),
     ("governor", governor::cost),
     ("inspector", inspector::cost),
+    ("hooks", crate::hooks::cost),
 ];
 
 pub const RULES: usize = 100;

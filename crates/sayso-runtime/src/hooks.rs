@@ -3,11 +3,12 @@
 use sayso_core::{
     ActionId, Approver, ApproverSource, Caller, Proposal, State,
     ledger::{
-        Cause, Outcome, Result,
+        Cause, Outcome, RecordedDecision, Result,
         hooks::{self, Begun},
+        review::{self, Act},
     },
 };
-use sayso_store::Durability;
+use sayso_store::{Durability, Tables};
 
 use crate::{Executor, Permit, Reply, Runtime};
 
@@ -41,9 +42,19 @@ impl Runtime {
             .tool
             .find(&applied)
             .filter(|tool| can_ask && reply.state == State::Waiting && tool.needs_only_one_yes());
+        let may_approve = |tables: &dyn Tables| {
+            review::may(
+                tables,
+                &applied,
+                &user,
+                Act::Approve,
+                &RecordedDecision::at(tables, reply.id.seq())?,
+                self.now(),
+            )
+        };
         let begun = match (&reply.permit, tool) {
             (Some(permit), _) => Begun::Running(permit.ticket()),
-            (None, Some(tool)) if self.concerns(Some(&user), reply.id).await? => {
+            (None, Some(tool)) if self.store().read(may_approve).await? => {
                 Begun::Asked(reply.id, tool.effect(), user)
             }
             _ => return Ok((reply, false)),

@@ -194,7 +194,17 @@ pub(crate) fn of(tool: &Tool, args: &Value, site: Site<'_>) -> Result<Vec<Part>,
             ArgType::Shell => parts = shell::parts(text, &folder_of(tool, config, args, site)?, site),
             ArgType::Sql => sql::add_parts(text, &mut parts),
             ArgType::Path => parts.push(Part::file(text, tool.effect(), site)),
-            ArgType::Url => parts.push(Part::new(text.into(), tool.effect(), What::Address)),
+            ArgType::Url => {
+                let file = url::Url::parse(text)
+                    .ok()
+                    .filter(|it| it.scheme() == "file")
+                    .and_then(|it| it.to_file_path().ok());
+                let file = file.map(|it| types::path(&it.to_string_lossy(), None, site)).transpose()?;
+                parts.push(file.map_or_else(
+                    || Part::new(text.into(), tool.effect(), What::Address),
+                    |it| Part::file(&it, Effect::Read, site),
+                ));
+            }
             _ => parts.push(Part::new(text.into(), tool.effect(), What::Name)),
         }
     }

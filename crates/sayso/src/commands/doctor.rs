@@ -116,8 +116,10 @@ fn prove(host: Host, root: &Path) -> std::result::Result<(), Problem> {
             output.map_err(|error| fault(format!("{} cannot be started ({error})", words[0])))?.stdout;
         match objection(&serde_json::from_slice(&answer).unwrap_or_default()) {
             Some(why) if why.starts_with(FAILED) => {
-                return Err(Problem::error(format!("{title} is stopped at every step, since its hook fails"))
-                    .help(why));
+                return Err(Problem::error(format!(
+                    "{title} is stopped at every step, since its hook fails"
+                ))
+                .help(why));
             }
             Some(_) => {}
             None => {

@@ -126,6 +126,16 @@ fn furnish(
     }
     let mut survey = Survey { applied, caller, room: Room::new(&home, root) };
     survey.room.add_programs(&args.command[0]).map_err(|problem| Failure::Usage(vec![problem]))?;
+    for server in applied.config().servers.values() {
+        // One that is not found says so when it is started.
+        server.command.iter().for_each(|command| drop(survey.room.add_programs(command)));
+        let files = server
+            .args
+            .iter()
+            .map(Path::new)
+            .filter(|it| it.is_absolute() && it.is_file() && !it.starts_with(root));
+        files.for_each(|file| survey.add(file, Access::Read, 0));
+    }
     let own = Client::named(&caller.name).and_then(|client| client.host).map(|host| host.users_folder());
     for entry in fs::read_dir(&home)?
         .flatten()

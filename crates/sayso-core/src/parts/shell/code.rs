@@ -119,7 +119,12 @@ impl Analysis<'_> {
     /// A program that takes its script first, unless an option gives it.
     fn script_and_files(&mut self, run: Run<'_>, valued: &str) -> Vec<Word> {
         let (mut files, mut scripts) = (run.operands(valued), run.values("-e --expression"));
-        files.retain(|it| !it.pattern.is_empty() || !it.is_known());
+        // macOS's `sed -i ''` has an empty word before its script. To GNU's, that would be the script.
+        if files.len() + scripts.len() > 2
+            && files.first().is_some_and(|it| it.pattern.is_empty() && it.is_known())
+        {
+            files.remove(0);
+        }
         let from_files = run.values("-f --file");
         if scripts.is_empty() && from_files.is_empty() && !files.is_empty() {
             scripts.push(files.remove(0).clone());

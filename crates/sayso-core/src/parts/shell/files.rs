@@ -60,7 +60,10 @@ impl Analysis<'_> {
             }
             paths = next;
         }
-        paths.retain(|path| self.site.world.entry(path).is_some());
+        let is_there = |path: &PathBuf| self.site.world.entry(path).is_some();
+        if paths.len() > 1 {
+            paths.retain(is_there);
+        }
         paths
     }
 
@@ -222,6 +225,12 @@ impl Analysis<'_> {
                     Read,
                 );
             }
+            "rm" | "shred" | "truncate"
+                if run.args.iter().any(|it| it.pattern == super::output::some_files().pattern) =>
+            {
+                self.doubt("the files that it deletes are only known when it runs");
+                self.name_all(run.operands(""), Write);
+            }
             name if programs::has(programs::WRITE, name) => {
                 self.name_all(run.operands("--size --mode --date"), Write)
             }
@@ -279,7 +288,17 @@ impl Analysis<'_> {
         };
         let is_into = is_folder(self) && !run.has("-T --no-target-directory --delete");
         for source in sources {
-            self.name_file(source, if is_changed { Write } else { Read }, Weight::Named);
+            self.apart(|it| {
+                // A link is read from where it lies.
+                if run.name == "ln" && run.has("-s --symbolic") && !run.has("-r --relative") {
+                    it.enter(&target.with(if is_into {
+                        &target.pattern
+                    } else {
+                        target.pattern.rsplit_once('/').map_or(".", |it| it.0)
+                    }));
+                }
+                it.name_file(source, if is_changed { Write } else { Read }, Weight::Named)
+            });
             self.name_within(source, &|_, _| true);
             let name = source.pattern.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
             let names = match words::is_glob(name) {

@@ -54,6 +54,7 @@ pub(super) fn has(list: &str, name: &str) -> bool {
 
 /// Whether it is worth analysing as a command, where it stands among another program's arguments.
 pub(super) fn is_known(name: &str) -> bool {
+    let name = name.split('@').next().unwrap_or_default();
     let lists = [READ, WRITE, OTHERS, FAMILIES, INTERPRETERS, wrappers::SHELLS].into_iter();
     lists
         .chain(wrappers::WRAPPERS.map(|it| it.0))
@@ -70,6 +71,7 @@ pub(super) fn only_reads(run: Run<'_>) -> bool {
             .iter()
             .any(|it| has("-delete -exec -execdir -ok -okdir -fprint -fprint0 -fprintf -fls", &it.pattern)),
         "cd" | "grep" | "egrep" | "fgrep" | "rg" | "jq" => true,
+        "uniq" | "xxd" => run.operands("").len() < 2,
         "kill" | "set" | "less" | "more" | "bat" => false,
         "date" | "tree" | "sort" | "file" => !run.has("-s -o -C --set --output --compress-program --compile"),
         name => has(TEXT, name) || has(LOOK, name) || has(READ, name),

@@ -123,7 +123,9 @@ impl Analysis<'_> {
         );
         let is_negated = |at: usize| {
             at > 0 && programs::has("! -not", &tests[at - 1].pattern)
-                || tests.get(at + 2).is_some_and(|it| it.pattern == "-prune")
+                || tests
+                    .get(at + 2..at + 4)
+                    .is_some_and(|it| it[0].pattern == "-prune" && it[1].pattern == "-o")
         };
         let named = (1..tests.len())
             .filter(|&at| programs::has("-name -iname", &tests[at - 1].pattern) && !is_negated(at - 1));

@@ -20,7 +20,33 @@ pub(super) fn parse(text: &str, fuel: &mut usize) -> Result<Program, &'static st
         .ok_or(TOO_MUCH)?;
     let tokens = uncached_tokenize_str(text, &options.tokenizer_options()).map_err(|_| UNREAD)?;
     *fuel = cost(&tokens).and_then(|cost| fuel.checked_sub(cost)).ok_or(TOO_MUCH)?;
-    parse_tokens(&tokens, &options).map_err(|_| UNREAD)
+    parse_tokens(&part_subshells(tokens), &options).map_err(|_| UNREAD)
+}
+
+fn touches(a: &Token, b: &Token) -> bool {
+    a.location().end.index == b.location().start.index
+}
+
+/// The grammar would take `( (command) )` for arithmetic. A new line between the brackets keeps it from that.
+fn part_subshells(tokens: Vec<Token>) -> Vec<Token> {
+    let is = |at: usize, text| matches!(tokens.get(at), Some(Token::Operator(it, _)) if it == text);
+    let (mut open, mut parted) = (Vec::new(), std::collections::BTreeSet::new());
+    for at in 0..tokens.len() {
+        open.extend(is(at, "(").then_some(at));
+        if let Some(start) =
+            open.pop_if(|_| is(at, ")")).filter(|&start| is(start + 1, "(") && is(at - 1, ")"))
+        {
+            parted.extend(
+                (!touches(&tokens[start], &tokens[start + 1]) || !touches(&tokens[at - 1], &tokens[at]))
+                    .then_some(start),
+            );
+        }
+    }
+    let with_line = |(at, token): (usize, Token)| {
+        let line = parted.contains(&at).then(|| Token::Operator("\n".into(), token.location().clone()));
+        [token].into_iter().chain(line)
+    };
+    tokens.into_iter().enumerate().flat_map(with_line).collect()
 }
 
 /// The grammar backtracks, so a token may be read a few times more for each construct that it is in.
@@ -44,10 +70,9 @@ fn cost(tokens: &[Token]) -> Option<usize> {
         open.extend(closer);
         chained += usize::from(open.contains(&"]]"));
         let is_descriptor = text.bytes().all(|byte| byte.is_ascii_digit())
-            && tokens.get(at + 1).is_some_and(|next| {
-                next.to_str().starts_with(['<', '>'])
-                    && next.location().start.index == token.location().end.index
-            });
+            && tokens
+                .get(at + 1)
+                .is_some_and(|next| next.to_str().starts_with(['<', '>']) && touches(token, next));
         let subscript =
             text.split_once('[').filter(|(name, _)| super::words::is_name(name)).map_or("", |it| it.1);
         if is_descriptor && text.len() > 4

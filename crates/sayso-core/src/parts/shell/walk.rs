@@ -118,18 +118,14 @@ impl Analysis<'_> {
             Compound::Subshell(subshell) => return self.apart(|it| it.sequence(&subshell.list.0, stdin)),
             Compound::Arithmetic(ast::ArithmeticCommand { expr, .. }) => {
                 self.compute(&expr.value);
-                // The grammar also takes `( (command) )` for arithmetic.
-                let is_sum = |c: char| c.is_ascii_alphanumeric() || "_$ +-*%<>=!".contains(c);
-                let has_words = expr.value.split(' ').collect::<Vec<_>>().windows(2).any(|pair| {
+                // A shell other than bash takes `((rm file))` for two subshells.
+                let are_words = |pair: &[&str]| {
                     pair[0].ends_with(char::is_alphanumeric)
                         && pair[1]
                             .trim_start_matches('-')
-                            .starts_with(|c: char| c.is_alphanumeric() || c == '$')
-                });
-                if has_words
-                    || !expr.value.chars().all(is_sum)
-                    || !expr.value.contains(['+', '=', '<', '%']) && !expr.value.contains("--")
-                {
+                            .starts_with(|c: char| c.is_alphanumeric() || "$./~'\"".contains(c))
+                };
+                if Vec::from_iter(expr.value.split_whitespace()).windows(2).any(are_words) {
                     self.lose_track(UNREAD);
                 }
             }

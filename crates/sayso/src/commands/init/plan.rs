@@ -238,6 +238,10 @@ impl Plan {
     /// Asks the servers for their tools, and checks the result. Nothing is written yet.
     pub async fn draft(&mut self, servers: &Servers, wait: Duration, json: bool) -> Result<Draft> {
         Machine::supply(self.private());
+        // The servers start in it. It is left for `carry_out` to make, which notes that it did.
+        let made: Vec<_> =
+            self.files.root.ancestors().take_while(|it| !it.exists()).map(Path::to_owned).collect();
+        std::fs::create_dir_all(&self.files.root)?;
         let mut trial = self.files.config.clone();
         trial.servers.extend(self.moves.iter().map(|it| (it.name.clone(), it.carried.server.clone())));
         servers.start(&self.files.root, &trial);
@@ -275,6 +279,7 @@ impl Plan {
         }
         let draft =
             Draft::gather(&self.files, &self.current, Default::default(), servers, Duration::ZERO).await?;
+        made.iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
         Problems::check(draft.problems.clone())?;
         crate::ui::problems(&draft.unreached, json);
         Ok(draft)
