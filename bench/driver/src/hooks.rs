@@ -36,7 +36,7 @@ fn hook(project: &Project, event: &str, call: usize, (tool, key, value): (&str, 
 }
 
 pub fn cost(rig: &Rig) -> Result {
-    // The interpreter itself, and not a version manager's shim or an environment.
+    // The interpreter itself, and not a version manager's shim. With -S, what is installed beside it does not slow it.
     let asked =
         Command::new("python3").args(["-c", "import sys; print(sys._base_executable, end='')"]).output()?;
     let (python, echo) = (String::from_utf8(asked.stdout)?, rig.echo_service(true)?);
@@ -60,11 +60,15 @@ pub fn cost(rig: &Rig) -> Result {
             move || hook(project, "PreToolUse", calls.next().unwrap_or_default(), call)
         };
         let (shell, mut ended) = (("Bash", "command", ORDINARY), 0..);
+        let start = |options: &[&str]| {
+            Ok(Command::new(&python).args(options).args(["-c", "import json"]).status().map(drop)?)
+        };
         let times = interleave(
             250,
             1,
             [
-                Box::new(|| Ok(Command::new(&python).args(["-c", "import json"]).status().map(drop)?)),
+                Box::new(|| start(&[])),
+                Box::new(|| start(&["-S"])),
                 Box::new(before(0, shell)),
                 Box::new(|| hook(&project, "PostToolUse", ended.next().unwrap_or_default(), shell)),
                 Box::new(before(1000, ("Read", "file_path", "src/1.rs"))),
@@ -74,6 +78,7 @@ pub fn cost(rig: &Rig) -> Result {
         )?;
         let names = [
             "`python3 -c \"import json\"`",
+            "the same with `-S`",
             "before a command",
             "after it",
             "before a read",

@@ -64,6 +64,8 @@ pub trait Connection: Tables + Send {
     fn commit(&mut self, changes: &Changes<'_>) -> Result<()>;
     /// Removes the copies of erased data that the database keeps for itself. False if a reader is in the way.
     fn scrub(&mut self) -> Result<bool>;
+    /// For a process that ends without closing: leaves little for the next to read as it opens. It never waits.
+    fn trim(&mut self) {}
     /// Ends the transaction, if there is one.
     fn rollback(&mut self);
 }

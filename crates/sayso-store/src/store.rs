@@ -122,6 +122,11 @@ impl Store {
         self.0.reader.lock().scrub()
     }
 
+    /// See [`Connection::trim`].
+    pub fn trim(&self) {
+        self.0.reader.lock().trim();
+    }
+
     /// Commits what is queued, syncs, and refuses all later writes.
     pub fn close(&self) {
         self.0.close();

@@ -25,6 +25,12 @@ use self::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    let mut words = std::env::args_os().skip(1).peekable();
+    if words.peek().is_some_and(|it| it == "hook")
+        && let Ok(hook) = commands::hook::Alone::try_parse_from(words)
+    {
+        commands::hook::main(hook.global, &hook.args);
+    }
     let cli = Cli::parse();
     match &cli.command {
         Command::Worker { inside } => return sayso_governor::sandbox::main(*inside),

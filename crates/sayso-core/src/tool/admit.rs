@@ -53,7 +53,7 @@ impl Tool {
         let parts = parts::of(self, &args, site).map_err(invalid)?;
         let resources = match parts.len() {
             0 => self.resources(&args, site.world).map_err(invalid)?,
-            ..=MAX_RESOURCES => {
+            1..=MAX_RESOURCES => {
                 let sure = parts.iter().filter(|part| part.weight != Weight::Possible);
                 IndexSet::<_>::from_iter(sure.map(|part| part.resource.clone())).into_iter().collect()
             }

@@ -3,6 +3,7 @@
 use std::{
     ops::ControlFlow,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use rusqlite::{OptionalExtension, Params, params};
@@ -15,6 +16,8 @@ use crate::{Changes, Connection, Durability, Seal, Stored, Tables};
 /// An action's later record is indexed only if it is further than this from the first. Nearly all
 /// are nearer, and the index would cost each call one more page to write and sync.
 const NEAR: i64 = 512;
+
+const LONG_LOG: u64 = 512 << 10;
 
 pub(super) struct Sqlite {
     database: rusqlite::Connection,
@@ -217,6 +220,15 @@ impl Connection for Sqlite {
         is_blocked
             .map(|blocked| blocked == Some(false))
             .or_else(|error| if error == StoreError::Locked { Ok(false) } else { Err(error) })
+    }
+
+    fn trim(&mut self) {
+        // The first process to open a store reads the whole of its write-ahead log.
+        if self.files[1].0.metadata().is_ok_and(|log| log.len() > LONG_LOG)
+            && self.database.busy_timeout(Duration::ZERO).is_ok()
+        {
+            let _ = self.scrub();
+        }
     }
 
     fn rollback(&mut self) {

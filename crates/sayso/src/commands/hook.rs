@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, Read, Write},
-    process, thread,
+    thread,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use sayso_core::{Applied, Caller, Problem, State, check_name, tool::agent};
 use sayso_runtime::Reply;
+use signal_hook::low_level::exit;
 
 use crate::{
     agents::{
@@ -45,6 +46,15 @@ pub struct Args {
     answer_prompts: bool,
 }
 
+/// The same command line, for when `hook` comes first. Building every other command's would take a twentieth of its time.
+#[derive(clap::Parser)]
+pub struct Alone {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(flatten)]
+    pub args: Args,
+}
+
 pub fn main(global: Global, args: &Args) -> ! {
     *ASKED.lock() = (args.host, Event::Before);
     std::panic::set_hook(Box::new(|panic| fail(&format!("it failed ({panic}); please report this"))));
@@ -59,7 +69,7 @@ pub fn main(global: Global, args: &Args) -> ! {
     let (Failure::Refused(problems) | Failure::Usage(problems)) =
         decided.map_or_else(|failure| failure, |it| answer(&it))
     else {
-        process::exit(2)
+        exit(2)
     };
     let told =
         |it: &Problem| it.help.iter().fold(it.message.clone(), |message, help| format!("{message}; {help}"));
@@ -72,11 +82,14 @@ fn fail(why: &str) -> ! {
     )))
 }
 
-/// The store is left as it is: what counts is synced, and closing it would cost as much again.
 fn answer(answer: &Answer) -> ! {
     let asked = ASKED.lock();
-    let written = answer.for_host(asked.0, asked.1).map_or(Ok(()), |json| writeln!(io::stdout(), "{json}"));
-    process::exit(if written.is_ok() { 0 } else { 2 })
+    end_with(answer.for_host(asked.0, asked.1).map_or(String::new(), |json| format!("{json}\n")).as_bytes())
+}
+
+/// Nothing is closed or freed: what counts is synced, and tidying up would cost as much again.
+fn end_with(output: &[u8]) -> ! {
+    exit(if io::stdout().write_all(output).and_then(|()| io::stdout().flush()).is_ok() { 0 } else { 2 })
 }
 
 fn run(global: Global, args: &Args) -> Result<Answer> {
@@ -99,7 +112,7 @@ fn run(global: Global, args: &Args) -> Result<Answer> {
             .strip_suffix(relay::DONE)
             .ok_or_else(|| Failure::usage("the sayso outside this sandbox did not answer"))?;
         let _turn = ASKED.lock();
-        process::exit(if io::stdout().write_all(said).is_ok() { 0 } else { 2 });
+        end_with(said);
     }
     if event == Event::Other {
         return Ok(Answer::NoObjection);
@@ -160,6 +173,7 @@ async fn decide(
             let proposal = payload.proposal(root).map_err(Failure::usage)?;
             let (reply, is_left_to_host) =
                 runtime.before_tool(&caller, &proposal, &payload.call(), can_ask).await?;
+            runtime.store().trim();
             // A notice is started by a task of its own.
             tokio::task::yield_now().await;
             Ok(answer_to(&reply, is_left_to_host, args.answer_prompts))

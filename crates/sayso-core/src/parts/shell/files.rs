@@ -179,8 +179,7 @@ impl Analysis<'_> {
             self.doubt("it runs a file that the same command makes");
         }
         // The lines of a file of settings would be recorded as commands.
-        let is_hidden =
-            |path: &&String| path.rsplit('/').next().is_some_and(|name| super::search::may_be_secret(name));
+        let is_hidden = |path: &&String| path.rsplit('/').next().is_some_and(super::search::may_be_secret);
         paths
             .iter()
             .filter(|it| !is_hidden(it))
