@@ -76,6 +76,22 @@ def test_no_program_inside_can_read_a_denied_file_or_touch_saysos_own(project):
     assert (shown.stdout, shown.returncode) == (".env\n", 1)
 
 
+def test_settings_that_it_makes_are_set_aside_and_git_works_in_a_linked_worktree(project):
+    done = inside(project, "echo x > .git/commondir; echo {} > .mcp.json")
+    assert sorted(it.name for it in project.root.rglob("*.blocked")) == [
+        ".mcp.json.blocked",
+        "commondir.blocked",
+    ]
+    assert ".mcp.json was made" in done.stderr
+    git = "git -c user.name=a -c user.email=a@example.test"
+    script = f"git init -q ../main && cd ../main && {git} commit -qm a --allow-empty"
+    script += " && git worktree add -q ../linked"
+    subprocess.run(script, shell=True, cwd=project.root, env=project.env, check=True)
+    project.root = project.home / "linked"
+    project.run("init", "--only", "claude")
+    assert inside(project, f"git add -A && {git} commit -qm b && ! git config a.b c").returncode == 0
+
+
 def test_a_secret_that_is_saved_outside_meanwhile_is_hidden_again(project):
     script = "touch ready; read _; until ! cat .env >/dev/null 2>&1; do sleep 0.05; done; test -e .env"
     process = project.spawn([BINARY, "sandbox", "--", "sh", "-c", script], stdin=subprocess.PIPE)

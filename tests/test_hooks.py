@@ -57,6 +57,9 @@ def test_a_recorded_session_passes_and_is_in_the_log(project, host):
         ("claude", "WebFetch", {"url": "file:///etc/shadow"}),
         ("claude", "mcp__files__read_file", {"path": "~/.ssh/id_ed25519"}),
         ("claude", "Write", {}),
+        ("claude", "Bash", {"command": "cat .env", "ws": {}}),
+        ("claude", "mcp__files__move_file", {"source": "a", "destination": ".claude"}),
+        ("gemini", "read_many_files", {"include": [".en*"]}),
         ("codex", "apply_patch", {"command": "*** Update File: a\n*** Move to: .codex/hooks.json\n"}),
         ("codex", "view_image", {"path": ".env"}),
         ("cursor", "Delete", {"file_path": "sayso.toml"}),
@@ -145,7 +148,7 @@ def test_where_no_prompt_is_enforced_a_retry_claims_the_approval_once(project, h
     assert [it["state"] for it in project.json("approvals")] == ["waiting"]
     assert agent.shell(f"sayso approve {id}") == "deny"
     project.run("approve", id, status=1)
-    assert "sayso allow agent.shell --resource 'git push *--force*'" in project.terminal(
+    assert "sayso allow agent.shell --resource 'git push --force *'" in project.terminal(
         "approve", id, typed="y\n"
     )
     assert agent.shell("git push --force origin other") == "deny"
@@ -153,8 +156,8 @@ def test_where_no_prompt_is_enforced_a_retry_claims_the_approval_once(project, h
     assert [it["approval"] for it in project.log("approval") if it.get("approval")] == [
         "unauthorized_approver"
     ]
-    project.run("allow", "agent.shell", "--resource", "git push *--force*")
-    assert [agent.shell("git push -u --force origin x"), agent.shell("git push --delete origin x")] == [
+    project.run("allow", "agent.shell", "--resource", "git push --force *")
+    assert [agent.shell("git push --force origin x"), agent.shell("git push --delete origin x")] == [
         "pass",
         "deny",
     ]

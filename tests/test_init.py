@@ -201,6 +201,33 @@ def test_the_real_filesystem_server_cannot_be_used_to_read_a_secret(project):
     )
 
 
+def test_no_value_that_could_be_a_secret_is_written_to_the_config(project):
+    env = {"a-b": "first", "a_b": "second", "LOG_LEVEL": "debug"}
+    entry = {"command": "true", "args": ["hunter", "-u", "admin:s3cr3t", "--key=abc"], "env": env}
+    put(project, ".mcp.json", {"mcpServers": {"one": entry}})
+    project.run("init", "--wait", "1s")
+    config, kept = (project.root / "sayso.toml").read_text(), parsed(project.store.with_suffix(".db.env"))
+    assert sorted(kept.values()) == ["--key=abc", "admin:s3cr3t", "first", "hunter", "second"]
+    assert [it for it in [*kept.values(), "debug"] if it in config] == ["debug"]
+    project.store.with_suffix(".db.env").unlink()
+    assert "SAYSO_ONE_ARG1 is not set" in project.run("doctor").stdout
+
+
+def test_a_project_that_is_moved_keeps_its_store_and_its_undo(project):
+    mock = project.mock(TOOLS)
+    entry = {"command": mock.command[0], "args": mock.command[1:], "env": {"A": SECRET}}
+    before = put(project, ".mcp.json", {"mcpServers": {"notes": entry}}).read_bytes()
+    project.run("init")
+    Agent(project).shell("ls")
+    project.root = project.root.rename(project.home / "moved")
+    project.run("init")
+    assert len(project.log()) == 1
+    assert ran(start(project, parsed(project.root / ".mcp.json")["mcpServers"]["notes"]).call("look"))
+    project.run("init", "--undo")
+    assert (project.root / ".mcp.json").read_bytes() == before
+    assert not (project.root / ".claude").exists()
+
+
 def test_undoing_keeps_what_was_edited_since(project):
     entry = {
         "command": project.mock(TOOLS).command[0],

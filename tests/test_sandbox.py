@@ -250,7 +250,7 @@ def test_nothing_of_it_outlives_its_task_or_its_parent(job, ending):
 
     if ending == "pkill":
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        (supervisor,) = [it for it in children if b"\0sandbox" in Path(f"/proc/{it}/cmdline").read_bytes()]
+        (supervisor,) = [it for it in children if b"\0worker" in Path(f"/proc/{it}/cmdline").read_bytes()]
         os.kill(int(supervisor), signal.SIGTERM)
         process.terminate()
         assert process.wait() == 1

@@ -47,6 +47,7 @@ pub enum Command {
     /// Protect the coding agents and MCP clients of this project
     Init(init::Args),
     /// Prove that each hook blocks, and name what is unprotected
+    #[command(after_help = "Exits with 1 if an agent is unprotected.\n\nExample:\n  sayso doctor")]
     Doctor,
     /// Run a coding agent where it cannot reach the files that policy denies, or sayso's own
     Sandbox(sandbox::Args),

@@ -4,7 +4,10 @@
 mod shell;
 mod sql;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -128,6 +131,19 @@ impl Part {
         Self::new(path.to_owned(), effect, What::File(place))
     }
 
+    /// The same file by the name that it was written with, if a link leads from that. `.env` may well be one.
+    fn through_link(&self, written: &Path) -> Option<Self> {
+        let plain: PathBuf = written.components().collect();
+        let is_link = plain.is_absolute()
+            && !plain.iter().any(|step| step == "..")
+            && plain != Path::new(&self.resource);
+        is_link.then(|| Self {
+            resource: plain.to_string_lossy().into_owned(),
+            weight: Weight::Named,
+            ..self.clone()
+        })
+    }
+
     /// What it adds to Cedar's context.
     pub(crate) fn detail(&self) -> Option<(&'static str, Value)> {
         let known = self.doubt.is_none();
@@ -178,13 +194,10 @@ pub(crate) fn details(tool: &Tool) -> Fields {
     Fields { known, open: false }
 }
 
-/// The parts of a call with these admitted arguments. None for most tools.
-pub(crate) fn of(tool: &Tool, args: &Value, site: Site<'_>) -> Result<Vec<Part>, String> {
+/// The parts of a call with these admitted arguments. None for most tools. `written` is a coding agent's `path` as it came.
+pub(crate) fn of(tool: &Tool, args: &Value, written: &Value, site: Site<'_>) -> Result<Vec<Part>, String> {
     let Some((name, kind, config)) = tool.split() else { return Ok(Vec::new()) };
-    let texts = |name| {
-        let value: &Value = &args[name];
-        value.as_array().map_or(std::slice::from_ref(value), |items| items).iter().filter_map(Value::as_str)
-    };
+    let texts = |name| texts_in(&args[name]);
     let mut parts = Vec::new();
     for text in texts(name) {
         match kind {
@@ -211,9 +224,32 @@ pub(crate) fn of(tool: &Tool, args: &Value, site: Site<'_>) -> Result<Vec<Part>,
     if parts.is_empty() {
         return Err(format!("the argument `{name}` is needed, since the call is judged by it"));
     }
-    let named = |path| Part { weight: Weight::Named, of: Some(0), ..Part::file(path, Effect::Read, site) };
-    parts.extend(texts("reads").filter(|_| tool.is_agent()).map(named));
-    if let Some(pattern) = args["search"].as_str().filter(|_| tool.is_agent()) {
+    if !tool.is_agent() {
+        return Ok(parts);
+    }
+    let links: Vec<_> =
+        parts.iter().zip(texts_in(written)).filter_map(|(part, it)| part.through_link(it.as_ref())).collect();
+    for (name, effect) in [("reads", Effect::Read), ("writes", Effect::Write)] {
+        parts.extend(texts(name).map(|path| Part {
+            weight: Weight::Named,
+            of: Some(0),
+            ..Part::file(path, effect, site)
+        }));
+    }
+    // Gemini reads by patterns.
+    for pattern in
+        texts("path").filter(|it| tool.effect() == Effect::Read && it.contains(['*', '?', '{'])).take(16)
+    {
+        let escaped = pattern.chars().flat_map(|c| {
+            (!c.is_alphanumeric() && !"*?[]{},/".contains(c)).then_some('\\').into_iter().chain([c])
+        });
+        let found = shell::parts(&format!("cat {}", String::from_iter(escaped)), "/", site).into_iter();
+        parts.extend(
+            found.filter(|part| matches!(part.what, What::File(_))).map(|part| Part { of: Some(0), ..part }),
+        );
+    }
+    parts.extend(links);
+    if let Some(pattern) = args["search"].as_str() {
         // A host's search reaches what ripgrep would.
         let glob = args["glob"].as_str().map_or(String::new(), |glob| format!("-g {}", shell::literal(glob)));
         let search = format!(
@@ -226,6 +262,22 @@ pub(crate) fn of(tool: &Tool, args: &Value, site: Site<'_>) -> Result<Vec<Part>,
         parts.extend(found.map(|part| Part { of: Some(0), ..part }));
     }
     Ok(parts)
+}
+
+fn texts_in(value: &Value) -> impl Iterator<Item = &str> {
+    value.as_array().map_or(std::slice::from_ref(value), |items| items).iter().filter_map(Value::as_str)
+}
+
+/// The files that a patch changes, in Codex's format or as a unified diff.
+pub fn patched_files(patch: &str) -> impl Iterator<Item = &str> {
+    let marks = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+    let unified = ["+++ b/", "--- a/", "+++ ", "rename to ", "rename from "];
+    let is_codex = marks.iter().any(|mark| patch.contains(mark));
+    let named = patch.lines().filter_map(move |line| match is_codex {
+        true => marks.iter().find_map(|mark| line.trim().strip_prefix(mark)),
+        false => unified.iter().find_map(|mark| line.strip_prefix(mark)?.split('\t').next()),
+    });
+    named.map(str::trim)
 }
 
 /// Where a shell command starts.

@@ -1,7 +1,7 @@
 //! The statements of an SQL text. Databases differ on where a string or a comment ends, so it is read as each of
 //! three would read it, and all that any of them finds is judged.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use sqlparser::{
     ast::{self, CopySource, Expr, ObjectName, Query, SetExpr, TableFactor, Visit, Visitor},
@@ -54,13 +54,26 @@ pub(super) fn add_parts(text: &str, parts: &mut Vec<Part>) {
         ..Part::new(clip(text.trim(), 2000).into(), Effect::Write, What::Statement(Statement::default()))
     }));
     let tables = found.iter().enumerate().flat_map(|(at, part)| {
-        let names = if let What::Statement(statement) = &part.what { Some(&statement.tables) } else { None };
-        let table = move |name: &String| Part {
+        let mut names = BTreeSet::new();
+        if let What::Statement(Statement { kind, tables, .. }) = &part.what {
+            // The parser does not say which names of the other kinds are tables, so each may be one.
+            let words = part
+                .resource
+                .split(|c: char| !c.is_alphanumeric() && !"_$".contains(c))
+                .filter(|it| !it.is_empty());
+            names.extend(
+                words
+                    .filter(|_| !has("select insert update delete explain", kind))
+                    .map(str::to_lowercase)
+                    .chain(tables.clone()),
+            );
+        }
+        let table = move |name: String| Part {
             weight: Weight::Named,
             of: Some(first + at),
-            ..Part::new(name.clone(), part.effect, What::Name)
+            ..Part::new(name, part.effect, What::Name)
         };
-        names.into_iter().flatten().map(table)
+        names.into_iter().map(table)
     });
     let tables: Vec<_> = tables.collect();
     parts.extend(found.into_iter().chain(tables));
@@ -71,6 +84,7 @@ pub(super) fn destroys(text: &str) -> bool {
     let destroys = |part: &Part| match &part.what {
         What::Statement(Statement { kind, filtered, .. }) => match kind.as_str() {
             "delete" | "update" => !filtered,
+            "alter" => part.resource.contains(" DROP COLUMN "),
             kind => matches!(kind, "drop" | "truncate"),
         },
         _ => false,

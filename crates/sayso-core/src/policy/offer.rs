@@ -7,7 +7,7 @@ use crate::{
     Applied, SourceFile, Verdict,
     config::Effect,
     ledger::RecordedDecision,
-    parts::{Part, Weight, What},
+    parts::{Part, Risk, Weight, What},
     tool::agent,
 };
 
@@ -22,18 +22,21 @@ impl Applied {
         let (tool, parts) = (call.tool(), &call.inputs.parts);
         let general = |part: &Part| match &part.what {
             _ if part.weight == Weight::Possible => None,
-            What::Command(command) if !command.risks.is_empty() => {
-                let mut words = part.resource.split(' ');
-                let start = Vec::from_iter(words.by_ref().take(2)).join(" ");
-                Some((
-                    tool,
-                    words
-                        .find(|it| it.starts_with('-'))
-                        .map_or(format!("{start}*"), |option| format!("{start} *{option}*")),
-                ))
+            // All of it up to its last option stays, so only what it acts on may differ.
+            What::Command(command) if !command.risks.is_empty() && !part.resource.contains('*') => {
+                let words: Vec<_> = part.resource.split(' ').collect();
+                let has_subcommand = words.get(1).is_some_and(|it| !it.starts_with('-'))
+                    && command.risks.iter().all(|it| *it <= Risk::Publishes);
+                let end = words
+                    .iter()
+                    .rposition(|it| it.starts_with('-'))
+                    .filter(|at| has_subcommand && at + 1 < words.len());
+                Some((tool, end.map_or(part.resource.clone(), |at| format!("{} *", words[..=at].join(" ")))))
             }
             What::File(_) if tool.starts_with("agent.") => {
-                let folder = Path::new(&part.resource).parent().filter(|it| it.iter().count() >= MIN_DEPTH);
+                let folder = Path::new(&part.resource)
+                    .parent()
+                    .filter(|it| it.iter().count() >= MIN_DEPTH && !part.resource.contains("/."));
                 let action = if part.effect == Effect::Read { agent::READ } else { agent::WRITE };
                 Some((action, folder.map_or(part.resource.clone(), |it| format!("{}/*", it.display()))))
             }

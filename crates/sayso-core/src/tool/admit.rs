@@ -40,6 +40,7 @@ impl Tool {
         site: Site<'_>,
     ) -> Result<Admitted, Refusal> {
         let invalid = |message| Refusal::new(Reason::InvalidArguments, message);
+        let written = args.get("path").filter(|_| self.is_agent()).cloned().unwrap_or_default();
         normalise_fields(&self.args, &mut args, site).map_err(|fault| invalid(fault.to_string()))?;
         if self.is_hosted {
             args.values_mut().for_each(types::remove_float_noise);
@@ -50,7 +51,7 @@ impl Tool {
         if !self.is_agent() {
             self.validate(&args)?;
         }
-        let parts = parts::of(self, &args, site).map_err(invalid)?;
+        let parts = parts::of(self, &args, &written, site).map_err(invalid)?;
         let resources = match parts.len() {
             0 => self.resources(&args, site.world).map_err(invalid)?,
             1..=MAX_RESOURCES => {

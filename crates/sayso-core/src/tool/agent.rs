@@ -41,7 +41,12 @@ const TOOLS: [(&str, Effect, &str, &[Argument]); 5] = [
         OTHER,
         Effect::Write,
         "Any other tool",
-        &[("name", ArgType::String), ("reads", ArgType::Path), ("digest", ArgType::String)],
+        &[
+            ("name", ArgType::String),
+            ("reads", ArgType::Path),
+            ("writes", ArgType::Path),
+            ("digest", ArgType::String),
+        ],
     ),
 ];
 

@@ -29,9 +29,14 @@ pub const CONNECTION: [&str; 13] = [
 /// With one of these, the client does something of its own to sign in.
 const OWN_LOGIN: [&str; 7] =
     ["oauth", "auth", "authProviderType", "scopes", "headersHelper", "http_headers_helper", "envFile"];
-/// What follows one of these is a program, a package, an image or a variable's name.
-const BEFORE_PLAIN: [&str; 14] =
-    ["-y", "--yes", "-m", "-i", "-S", "-u", "--rm", "--from", "--with", "run", "exec", "dlx", "tool", "mcp"];
+/// The first operands of these are a subcommand, a package, a module or an image.
+const LAUNCHERS: [&str; 11] =
+    ["npx", "bunx", "pnpm", "uvx", "uv", "pipx", "docker", "podman", "python", "python3", "deno"];
+const BEFORE_PLAIN: [&str; 10] =
+    ["-y", "--yes", "-m", "-i", "--rm", "--from", "--with", "run", "dlx", "tool"];
+/// A variable whose name ends so is a setting.
+const SETTINGS: [&str; 10] =
+    ["LEVEL", "MODE", "ENV", "DEBUG", "PORT", "REGION", "TIMEOUT", "FORMAT", "TRANSPORT", "TOOLSETS"];
 
 pub struct Carried {
     pub server: ServerConfig,
@@ -103,22 +108,26 @@ impl Carried {
                 command,
                 !command.contains(' ') || Path::new(command).exists(),
             ));
-            let mut previous = "";
+            let (mut previous, is_launcher) =
+                ("", LAUNCHERS.iter().any(|it| Path::new(command).ends_with(it)));
             for (at, arg) in entry["args"].as_array().into_iter().flatten().enumerate() {
                 let arg = arg.as_str().ok_or("its `args` are not all strings")?;
                 let is_plain =
                     arg.starts_with('-') && !arg.contains('=') && (arg.starts_with("--") || arg.len() < 4)
                         || root.join(carrier.placed(arg)).exists()
-                        || (at == 0
-                            || BEFORE_PLAIN.contains(&previous)
-                            || previous == "-e" && variable_for(arg) == arg)
+                        || is_launcher
+                            && (at == 0
+                                || BEFORE_PLAIN.contains(&previous)
+                                || previous == "-e" && entry["env"].get(arg).is_some())
                             && !may_be_secret(arg);
                 server.args.push(carrier.carry(&format!("ARG{}", at + 1), arg, is_plain));
                 previous = arg;
             }
+            let is_setting =
+                |key: &str, value: &str| SETTINGS.iter().any(|it| key.ends_with(it)) && !may_be_secret(value);
             server.env = pairs("env")
                 .into_iter()
-                .map(|(key, value)| (key.clone(), carrier.carry(&key, &value, false)))
+                .map(|(key, value)| (key.clone(), carrier.carry(&key, &value, is_setting(&key, &value))))
                 .collect();
             let inherited = entry["env_vars"].as_array().into_iter().flatten().filter_map(Value::as_str);
             server.env.extend(inherited.map(|name| (name.to_owned(), carrier.pass(name, ""))));
@@ -128,7 +137,11 @@ impl Carried {
                 .iter()
                 .find_map(|key| entry[key].as_str())
                 .ok_or("it has no command and no URL")?;
-            let is_plain = !url.contains(['?', '@', '#']) && !url.split('/').skip(3).any(may_be_secret);
+            let is_plain = !url.contains(['?', '@', '#'])
+                && !url.split(['/', '.']).skip(2).any(|it| {
+                    it.len() > 15
+                        || it.len() > 6 && !it.contains(':') && it.contains(|c: char| c.is_ascii_digit())
+                });
             server.url = Some(carrier.carry("URL", url, is_plain));
             let fixed = [pairs("headers"), pairs("http_headers")].concat();
             server.headers = fixed
@@ -167,6 +180,9 @@ impl Carrier<'_> {
     /// What sayso.toml has for a value. Only one that `is_plain` is written there as it is.
     fn carry(&mut self, key: &str, value: &str, is_plain: bool) -> String {
         let (value, variable) = (self.placed(value), format!("{}_{}", self.prefix, variable_for(key)));
+        let is_free = |name: &String| !self.private.contains_key(name) && !self.passed.contains_key(name);
+        let variable =
+            (0..).map(|more| variable.clone() + &"_".repeat(more)).find(is_free).unwrap_or(variable);
         let expands = self.client.has_project() && self.client.host != Some(Host::Codex);
         let Some((before, reference)) = value
             .split_once('$')

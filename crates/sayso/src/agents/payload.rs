@@ -2,7 +2,12 @@
 
 use std::path::Path;
 
-use sayso_core::{Proposal, STANDING_RUN, check_name, ledger::Cause, parts::quote, tool::agent};
+use sayso_core::{
+    Proposal, STANDING_RUN, check_name,
+    ledger::Cause,
+    parts::{patched_files, quote},
+    tool::agent,
+};
 use sayso_evidence::Hash;
 use serde_json::{Value, json};
 
@@ -24,7 +29,10 @@ fn text<'a>(input: &'a Value, keys: &[&str]) -> Option<&'a str> {
     keys.iter().filter_map(|key| input[key].as_str()).find(|text| !text.is_empty())
 }
 
-const PATHS: [&str; 12] = [
+/// The usual names of an argument that is a file.
+pub const PATHS: [&str; 14] = [
+    "destination",
+    "repo_path",
     "file_path",
     "path",
     "notebook_path",
@@ -146,7 +154,7 @@ impl Payload {
         let (tool, args) = match name {
             "Bash" | "Shell" | "shell" | "local_shell" | "exec_command" | "run_shell_command"
             | "PowerShell" | "Monitor"
-                if input["ws"].is_null() =>
+                if name != "Monitor" || input["ws"].is_null() || !input["command"].is_null() =>
             {
                 let words = input["command"]
                     .as_array()
@@ -181,20 +189,20 @@ impl Payload {
             | "replace" | "apply_patch" => {
                 let patch =
                     text(&input, &["command", "input", "patch"]).or(input.as_str()).unwrap_or_default();
-                let marks = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
-                paths.extend(
-                    patch
-                        .lines()
-                        .filter_map(|line| marks.iter().find_map(|mark| line.trim().strip_prefix(mark)))
-                        .map(|it| absolute(it.trim())),
-                );
+                paths.extend(patched_files(patch).map(absolute));
                 (agent::WRITE, json!({ "path": one_or_all(paths), "digest": digest(&input) }))
             }
             "WebFetch" | "web_fetch" if !addresses(&input).is_empty() => {
                 (agent::FETCH, json!({ "url": one_or_all(addresses(&input)) }))
             }
             _ => {
-                (agent::OTHER, json!({ "name": name, "reads": one_or_all(paths), "digest": digest(&input) }))
+                let changes = ["write", "edit", "move", "delete", "remove", "create", "save"];
+                let key = if changes.iter().any(|it| name.to_lowercase().contains(it)) {
+                    "writes"
+                } else {
+                    "reads"
+                };
+                (agent::OTHER, json!({ "name": name, key: one_or_all(paths), "digest": digest(&input) }))
             }
         };
         let args = args.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());

@@ -6,9 +6,11 @@
 forbid (principal, action, resource)
 when {
   resource.id like "/*" && (
-    resource.id like "*/.env*" || resource.id like "*.env" || resource.id like "*/.dev.vars" || resource.id like "*.tfvars" ||
+    resource.id like "*.env" || resource.id like "*/.env.*" || resource.id like "*/.envrc" || resource.id like "*/.dev.vars" ||
+    resource.id like "*.tfvars" || resource.id like "*/.*-token" || resource.id like "*/huggingface/token" ||
+    resource.id like "*/.mozilla*" || resource.id like "*/.config/*chrom*" || resource.id like "*/.local/share/keyrings*" ||
     resource.id like "*/secrets.y*ml" || resource.id like "*/secrets.json" || resource.id like "*/secrets.toml" ||
-    resource.id like "*credentials" || resource.id like "*credentials.json" || resource.id like "*credentials.toml" ||
+    resource.id like "*/.*credentials" || resource.id like "*credentials.json" || resource.id like "*credentials.toml" ||
     resource.id like "*.pem" || resource.id like "*.key" || resource.id like "*.p12" || resource.id like "*.pfx" ||
     resource.id like "*/id_rsa" || resource.id like "*/id_ed25519" || resource.id like "*/id_ecdsa" ||
     resource.id like "*/.ssh" || resource.id like "*/.ssh/*" || resource.id like "*/.aws" || resource.id like "*/.aws/*" ||
@@ -20,7 +22,7 @@ when {
 }
 unless {
   resource.id like "*.example" || resource.id like "*.sample" || resource.id like "*.template" || resource.id like "*.pub" ||
-  resource.id like "*/cacert.pem" || resource.id like "/etc/ssl/certs/*" || resource.id like "*/.env/*"
+  resource.id like "*/cacert.pem" || resource.id like "/etc/ssl/certs/*"
 };
 
 @id("guard-files") @reason("That file is sayso's, or holds an agent's hooks.")

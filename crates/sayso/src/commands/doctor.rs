@@ -6,8 +6,9 @@ use std::{
     process::{Command, Stdio},
 };
 
-use sayso_core::{Problem, text::quoted};
+use sayso_core::{Problem, text::quoted, world::expand};
 use sayso_evidence::Hash;
+use sayso_runtime::Machine;
 use serde_json::{Value, json};
 
 use super::hook::{ATTENDED, FAILED};
@@ -74,7 +75,19 @@ async fn of_store(project: &Project) -> Vec<Problem> {
             let differs = !project.files().is_ok_and(|files| files.are_applied(applied.bundle()));
             let warning = Problem::warning("sayso.toml or the policy is not what is in force")
                 .help("`sayso apply` shows the changes");
-            observe_warnings(&applied).into_iter().chain(differs.then_some(warning)).collect()
+            let unset = applied.config().servers.iter().filter_map(|(name, it)| {
+                let why = it
+                    .args
+                    .iter()
+                    .chain(it.env.values())
+                    .chain(it.headers.values())
+                    .chain(&it.url)
+                    .find_map(|value| expand(value, &Machine).err())?;
+                Some(Problem::warning(format!(
+                    "the server `{name}` starts only if its client gives it a variable: {why}"
+                )))
+            });
+            observe_warnings(&applied).into_iter().chain(differs.then_some(warning)).chain(unset).collect()
         }
     }
 }

@@ -35,7 +35,9 @@ const MAX_INPUT: usize = 64 << 20;
 static ASKED: Mutex<(Host, Event)> = Mutex::new((Host::Claude, Event::Before));
 
 #[derive(clap::Args)]
-#[command(after_help = "`sayso init` installs it. It reads the host's JSON on stdin, and answers on stdout.")]
+#[command(
+    after_help = "`sayso init` installs it. It reads the host's JSON on stdin, and answers on stdout.\n\nExample:\n  sayso hook claude < call.json"
+)]
 pub struct Args {
     host: Host,
     /// The caller's name in policy and in the log [default: the host's]

@@ -34,7 +34,7 @@ const CACHES: [&str; 8] = [
 ];
 const SETTINGS: [&str; 5] = ["settings.json", "hooks.json", "config.toml", "mcp.json", "trustedFolders.json"];
 /// git runs what these say, as soon as you next use it outside.
-const GIT: [&str; 2] = [".git/hooks", ".git/config"];
+const GIT: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 /// How deep the home folder's own settings are looked through.
 const HOME_LEVELS: usize = 3;
 
@@ -78,7 +78,7 @@ pub async fn run(project: &Project, args: Args) -> Result {
                 true => error.into(),
                 false => Failure::usage("the sandbox is only for Linux"),
             })?;
-    let mut room = furnish(
+    let (mut room, absent) = furnish(
         &applied,
         &Caller::local(caller.as_deref().unwrap_or("agent")),
         &args,
@@ -89,6 +89,16 @@ pub async fn run(project: &Project, args: Args) -> Result {
     fs::write(&plan, serde_json::to_vec(&room)?)?;
     let outside = Outside { options: project.full_options()?, caller, plan: plan.clone() };
     std::thread::spawn(move || outside.serve(&listener));
+
+    // A shell's prompt or an editor may run git at any moment.
+    let of_git: Vec<_> =
+        absent.iter().filter(|path| GIT.iter().any(|it| path.ends_with(it))).cloned().collect();
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            set_aside(&of_git);
+        }
+    });
 
     // The terminal sends these to the agent too, and it is the one to act on them.
     let _kept = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
@@ -106,16 +116,19 @@ pub async fn run(project: &Project, args: Args) -> Result {
         status = child.wait() => status?,
         _ = async { tokio::select! { _ = ended.recv() => {}, _ = hung_up.recv() => {} } } => child.kill().await.and(child.wait().await)?,
     };
+    set_aside(&absent);
     drop(folder);
+    crate::ui::notices::finish();
     std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or_default()))
 }
 
+/// Also returns the settings that would be read-only, and are not there.
 fn furnish(
     applied: &Applied,
     caller: &Caller,
     args: &Args,
     (config, store): (Option<&Path>, &Path),
-) -> Result<Room> {
+) -> Result<(Room, Vec<PathBuf>)> {
     let (root, home) = (&applied.bundle().root, agents::home().canonicalize()?);
     let stores = store.parent().unwrap_or(store);
     if home.starts_with(root) || stores == root || stores == home {
@@ -192,17 +205,50 @@ fn furnish(
         .flatten()
         .chain([&applied.config().policy])
         .map(String::as_str)
-        .chain(GIT)
         .map(|it| root.join(it));
     let policy = applied.bundle().policy.iter().map(|file| root.join(&file.name));
-    let fixed =
-        folders.chain(files).chain(servers).chain(named).chain(policy).chain(config.map(Path::to_owned));
-    fixed
-        .filter(|path| path.starts_with(root) && path != root)
-        .for_each(|path| room.set(&path, Access::Read));
+    let (repositories, link) = (repositories(root), Some(root.join(".git")).filter(|it| it.is_file()));
+    repositories.iter().filter(|it| !it.starts_with(root)).for_each(|folder| room.set(folder, Access::Write));
+    let git = repositories.iter().flat_map(|folder| GIT.map(|name| folder.join(name))).chain(link);
+    let guarded: Vec<_> = files.chain(servers).chain(git).collect();
+    let own = folders.chain(named).chain(policy).chain(config.map(Path::to_owned));
+    let own = own.filter(|path| path.starts_with(root) && path != root);
+    own.chain(guarded.clone()).for_each(|path| room.set(&path, Access::Read));
     room.set(&env::current_exe()?, Access::Read);
     room.hide(stores);
-    Ok(room)
+    Ok((room, guarded.into_iter().filter(|path| path.symlink_metadata().is_err()).collect()))
+}
+
+/// The project's git folder and its submodules'. For a linked worktree, the one that it shares and then its own.
+fn repositories(root: &Path) -> Vec<PathBuf> {
+    let (git, pointed) = (root.join(".git"), |file: &Path| {
+        let text = fs::read_to_string(file).ok()?;
+        file.parent()?.join(text.trim().trim_start_matches("gitdir: ")).canonicalize().ok()
+    });
+    // The agent could have written the file, but not the one that points back to it.
+    match pointed(&git)
+        .filter(|own| pointed(&own.join("gitdir")).as_ref() == Some(&git) && !own.starts_with(root))
+    {
+        Some(own) => pointed(&own.join("commondir"))
+            .filter(|shared| own.starts_with(shared))
+            .into_iter()
+            .chain([own])
+            .collect(),
+        None => fs::read_dir(git.join("modules"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path())
+            .chain([git])
+            .collect(),
+    }
+}
+
+/// What is not there cannot be made read-only. So one that appears is put where neither git nor a host looks.
+fn set_aside(absent: &[PathBuf]) {
+    for path in absent.iter().filter(|path| fs::rename(path, path.with_added_extension("blocked")).is_ok()) {
+        log::warn!("{} was made while the sandbox ran, so it is renamed to end in .blocked", path.display());
+    }
 }
 
 /// Asks policy about each file.

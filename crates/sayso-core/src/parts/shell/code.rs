@@ -80,13 +80,15 @@ impl Analysis<'_> {
         let is_part = |c: char| c.is_alphanumeric() || c == '_';
         let effect = if WRITES.iter().any(|it| lower.contains(it)) { Write } else { Read };
         let (strings, bare) = strings_in(&lower);
-        let opens_other = bare.match_indices('(').any(|(at, _)| {
-            let name = bare[..at].trim_end().rsplit(|c| !is_part(c)).next().unwrap_or_default();
-            let after: String = bare[at + 1..].chars().filter(|c| *c != ' ').take(3).collect();
-            has(OPENS, name)
-                && !["\"\")", "\"\",", ")", "0,", "0)"].iter().any(|it| after.starts_with(it))
-                && !bare[..at].ends_with("stdin.read")
-        });
+        let opens_other = bare.matches('(').count() > 2000
+            || bare.match_indices('(').any(|(at, _)| {
+                let name = bare[..at].trim_end().rsplit(|c| !is_part(c)).next().unwrap_or_default();
+                let after: String = bare[at + 1..].chars().filter(|c| *c != ' ').take(3).collect();
+                has(OPENS, name)
+                    && !is_constant(&bare, bare[at + 1..].split([',', ')']).next().unwrap_or_default())
+                    && !["\"\")", "\"\",", ")", "0,", "0)"].iter().any(|it| after.starts_with(it))
+                    && !bare[..at].ends_with("stdin.read")
+            });
         let imports = strings
             .iter()
             .filter(|it| has("child_process net http https dotenv", it.trim_start_matches("node:")));
@@ -189,6 +191,16 @@ impl Analysis<'_> {
             }
         }
     }
+}
+
+/// Whether the only value that code with its strings emptied gives this name is one string.
+fn is_constant(bare: &str, name: &str) -> bool {
+    let statements = bare.split([';', '\n']).take(500).map(|it| it.replace(' ', ""));
+    let mut values = statements
+        .filter_map(|it| Some(it.strip_prefix(name)?.trim_start_matches('+').strip_prefix('=')?.to_owned()));
+    super::words::is_name(name)
+        && values.next().is_some_and(|it| it == "\"\"" || it.ends_with("path(\"\")"))
+        && values.next().is_none()
 }
 
 /// The quoted strings, and the code with each of them emptied.

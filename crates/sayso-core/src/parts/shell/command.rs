@@ -15,6 +15,7 @@ use crate::{
 
 /// A program in one of these is known by its name alone.
 const SYSTEM: [&str; 6] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"];
+const MAX_WORDS: usize = 1000;
 const MAX_ARG: usize = 300;
 
 /// A program and what it is given.
@@ -58,6 +59,24 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Whether it only says what it would do. That must be a word of its own, and no option's value.
+    pub fn is_rehearsal(&self, short: bool) -> bool {
+        let says_so = |word: &str| {
+            programs::has("--dry-run --dry-run=client --dryrun --help --version", word)
+                || short
+                    && word.len() < 6
+                    && word.contains('n')
+                    && word.strip_prefix('-').is_some_and(|it| it.chars().all(|c| "ndfxXqvu".contains(c)))
+        };
+        let words: Vec<_> =
+            self.args.iter().map(|it| it.pattern.as_str()).take_while(|it| *it != "--").collect();
+        let is_value = |at: usize| {
+            at > 0 && programs::has("-e -o -m --exclude --push-option --tag --message", words[at - 1])
+        };
+        (0..words.len()).any(|at| says_so(words[at]) && !is_value(at))
+            && !words.iter().any(|it| it.starts_with("--no-dry") || *it == "--dry-run=false")
+    }
+
     /// The values of these options, however each is joined to its value.
     pub fn values(&self, options: &str) -> Vec<Word> {
         let value_at = |(at, arg): (usize, &Word)| {
@@ -81,6 +100,10 @@ impl<'a> Run<'a> {
 impl Analysis<'_> {
     /// Returns what it prints.
     pub(super) fn start(&mut self, words: &[Word], redirects: Redirects, stdin: Option<&Word>) -> Word {
+        if words.len() > MAX_WORDS {
+            self.lost = Some(super::syntax::TOO_MUCH);
+            return Word::unknown(Certainty::Computed);
+        }
         let (first, args) =
             words.split_first().map_or((Word::default(), words), |(first, args)| (first.clone(), args));
         let written = first.text();
@@ -157,7 +180,7 @@ impl Analysis<'_> {
             "git" => return self.git(run),
             "grep" | "egrep" | "fgrep" | "rg" | "ag" | "ack" => self.grep(run),
             _ if takes_text => run
-                .values("--files0-from --file")
+                .values(if run.name == "date" { "-f --file" } else { "--files0-from" })
                 .iter()
                 .for_each(|it| self.name_file(it, Effect::Read, Weight::Named)),
             _ if self.interpreter(run) || self.file_tool(run) => {}
@@ -190,7 +213,9 @@ impl Analysis<'_> {
                 match (is_known, text.contains(char::is_whitespace)) {
                     (true, true) => drop(it.apart(|it| it.script(&text, run.stdin))),
                     (true, false) => drop(it.apart(|it| it.run(&run.args[at..], run.stdin))),
-                    (false, false) if at < from + 3 && words::is_name(&text.replace('-', "_")) => {
+                    (false, false)
+                        if it.is_guessing() && at < from + 3 && words::is_name(&text.replace('-', "_")) =>
+                    {
                         it.alias(Run { name: &text, args: rest, ..run })
                     }
                     (false, _) => {}

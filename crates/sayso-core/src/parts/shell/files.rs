@@ -91,6 +91,15 @@ impl Analysis<'_> {
                 weight: if is_partial { weight.max(Weight::Named) } else { weight },
                 ..Part::file(&path, effect, self.site)
             });
+            let folder = self
+                .state
+                .folders
+                .first()
+                .filter(|_| !words::is_glob(&word.pattern) && self.state.folders.len() == 1);
+            let written = folder.map(|folder| Path::new(folder).join(&*word.text()));
+            written
+                .and_then(|it| Part::file(&path, effect, self.site).through_link(&it))
+                .map(|alias| self.add(Part { weight: weight.max(Weight::Named), ..alias }));
             self.written.extend((effect == Write).then_some(path));
         }
     }
@@ -145,7 +154,8 @@ impl Analysis<'_> {
             let home =
                 piece.strip_prefix("~/").map(|rest| format!("{}/{rest}", self.variable("HOME").pattern));
             let candidate = Word { pattern: home.unwrap_or(piece.into()), ..Word::default() };
-            let looks_so = piece.contains(['/', '.'])
+            let looks_so = self.footing != Footing::File
+                && (piece.contains('/') || piece.starts_with('.') || effect == Write && piece.contains('.'))
                 && !piece.contains(char::is_whitespace)
                 && (piece == pattern || !pattern.contains(' '));
             let is_there = |it: &Self| {
@@ -155,7 +165,7 @@ impl Analysis<'_> {
                     .any(|folder| it.site.world.entry(&Path::new(folder).join(&*candidate.text())).is_some())
             };
             if looks_so && (piece != pattern || !pattern.contains('='))
-                || words::is_glob(piece)
+                || words::is_glob(piece) && self.footing != Footing::File
                 || is_there(self)
             {
                 let is_sure = word.is_known() && (!self.state.folders.is_empty() || piece.starts_with('/'));
@@ -193,6 +203,7 @@ impl Analysis<'_> {
             "cp" | "mv" | "ln" | "install" | "rsync" | "scp" => self.copy(run),
             "curl" | "wget" | "http" | "https" | "xh" => self.download(run),
             "tar" | "bsdtar" | "zip" | "unzip" | "7z" => self.archive(run),
+            "patch" | "apply_patch" => self.patch(run),
             "dd" => {
                 self.name_all(&run.values("if"), Read);
                 self.name_all(
@@ -254,6 +265,21 @@ impl Analysis<'_> {
             _ => return false,
         }
         true
+    }
+
+    /// The files that it changes, if the patch is at hand.
+    pub(super) fn patch(&mut self, run: Run<'_>) {
+        let mut patches: Vec<_> = run.args.iter().chain(run.stdin).map(|it| it.text().into_owned()).collect();
+        if run.name != "apply_patch" {
+            self.name_arguments(run);
+            let paths: Vec<_> =
+                run.operands("").into_iter().filter_map(|it| self.paths(it)).flatten().collect();
+            patches.extend(paths.iter().filter_map(|path| self.site.world.read(Path::new(path), MAX_READ)));
+        }
+        self.name_all(
+            &Vec::from_iter(patches.iter().flat_map(|it| crate::parts::patched_files(it)).map(Word::exact)),
+            Write,
+        );
     }
 
     fn copy(&mut self, run: Run<'_>) {

@@ -46,7 +46,7 @@ pub(super) fn risk(run: Run<'_>) -> Option<Risk> {
         it.text().trim_matches(['.', '/', ':', '*']).is_empty() || it.pattern.starts_with(['/', ':'])
     });
     let destroys = match sub.name {
-        "push" if sub.has("-n --dry-run") => false,
+        "push" if sub.is_rehearsal(true) => false,
         "push"
             if operands
                 .first()
@@ -59,7 +59,7 @@ pub(super) fn risk(run: Run<'_>) -> Option<Risk> {
                 || operands.iter().any(|it| it.pattern.starts_with(['+', ':']))
         }
         "reset" => sub.has("--hard --merge"),
-        "clean" => !sub.has("-n --dry-run"),
+        "clean" => !sub.is_rehearsal(true),
         "checkout" | "switch" => {
             sub.has("-f --force --discard-changes")
                 || is_everything
@@ -130,6 +130,11 @@ impl Analysis<'_> {
         match sub.name {
             "status" | "check-ignore" | "ls-files" => {}
             "rm" if sub.has("--cached") => {}
+            "apply" | "am" => self.patch(sub),
+            "add" if sub.has("-f --force") => {
+                self.name_arguments(sub);
+                operands.into_iter().for_each(|folder| self.name_within(folder, &|_, _| true));
+            }
             "restore" if sub.has("-S --staged") && !sub.has("-W --worktree") => {}
             "rm" | "mv" | "restore" | "checkout" => {
                 let files = sub.operands("-b -B -s --source").into_iter().filter(|it| it.pattern != ".");

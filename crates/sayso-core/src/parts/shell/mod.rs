@@ -169,6 +169,10 @@ impl Analysis<'_> {
         Some(result)
     }
 
+    fn is_guessing(&self) -> bool {
+        self.footing == Footing::Guess
+    }
+
     fn burn(&mut self, amount: usize) -> bool {
         self.fuel = self.fuel.saturating_sub(amount);
         if self.fuel == 0 {
@@ -187,6 +191,9 @@ impl Analysis<'_> {
     fn add(&mut self, mut part: Part) -> usize {
         if self.footing != Footing::Sure {
             part.weight = Weight::Possible;
+        }
+        if self.footing == Footing::File && !keep_only_outline(&mut part) {
+            return 0;
         }
         if part.weight != Weight::Own || !matches!(part.what, What::Command(_)) {
             part.of = self.origin;
@@ -215,5 +222,33 @@ impl Analysis<'_> {
             Some(at) => self.amend(at, |part| part.doubt = part.doubt.take().or(Some(why.into()))),
             None => self.lose_track(why),
         }
+    }
+}
+
+/// A script may hold secrets, and parts are recorded. Of a command this leaves the program, its subcommands and the names of its
+/// options, and of an address the host. False if nothing is left.
+fn keep_only_outline(part: &mut Part) -> bool {
+    match &mut part.what {
+        What::Command(Command { program, args, .. }) => {
+            let is_word =
+                |it: &str| it.len() <= 24 && it.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+            let has_subcommands = program == "git" || programs::has(programs::FAMILIES, program);
+            let subcommands = args
+                .iter()
+                .take(2)
+                .take_while(|it| has_subcommands && is_word(it) && !it.starts_with('-'))
+                .count();
+            let options = args
+                .split_off(subcommands)
+                .into_iter()
+                .filter(|it| is_word(it) && (it.starts_with("--") || it.starts_with('-') && it.len() < 5));
+            args.extend(options);
+            part.resource = args.iter().fold(program.clone(), |line, arg| line + " " + arg);
+            !program.is_empty()
+        }
+        What::Address => url::Url::parse(&part.resource)
+            .map(|url| part.resource = format!("{}/", url.origin().ascii_serialization()))
+            .is_ok(),
+        _ => true,
     }
 }

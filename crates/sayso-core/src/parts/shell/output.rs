@@ -88,6 +88,9 @@ impl Analysis<'_> {
                 is_narrow.then(some_files)
             }
             "docker" | "podman" if run.has("-q --quiet") => Some(Word::unknown(Certainty::Ambient)),
+            "gh" if run.has("--json") && first.is_some_and(|it| it.pattern == "run") => {
+                Some(Word::unknown(Certainty::Ambient))
+            }
             "go" | "npm" | "poetry"
                 if first.is_some_and(|it| programs::has("env list bin root prefix", &it.pattern)) =>
             {

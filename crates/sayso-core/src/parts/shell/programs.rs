@@ -25,7 +25,7 @@ const OTHERS: &str = "sayso git find grep rg sed awk cp mv ln rsync scp curl wge
 const RISKS: &[(Risk, &str, &str)] = {
     use Risk::*;
     &[
-        (Publishes, "npm pnpm yarn bun cargo uv poetry pdm hatch flit maturin lerna changeset vsce ovsx deno jsr dart flutter pod gradle gradlew", "publish,unpublish,deprecate,yank,owner,dist-tag"),
+        (Publishes, "npm pnpm yarn bun cargo uv poetry pdm hatch flit maturin lerna changeset vsce ovsx deno jsr pod gradle gradlew", "publish,pub,publ,unpublish,deprecate,yank,owner,dist-tag"),
         (Publishes, "twine maturin", "upload"),
         (Publishes, "docker podman docker-compose helm gem nuget dotnet oras", "push"),
         (Publishes, "npm pnpm yarn make just mvn mvnw netlify firebase wrangler fly flyctl serverless sls cdk sam gcloud", "deploy,release,publish"),
@@ -40,6 +40,8 @@ const RISKS: &[(Risk, &str, &str)] = {
         (Destroys, "redis-cli", "flushall,flushdb"),
         (Destroys, "dropdb mkfs wipefs fdisk parted", ""),
         (Administers, "sudo doas su pkexec shutdown reboot halt poweroff mount umount useradd userdel usermod passwd chsh chattr iptables at chroot nsenter", ""),
+        // Another agent may be started with no hooks.
+        (Administers, "claude codex gemini cursor-agent", ""),
         (Administers, "systemctl launchctl service", "start,stop,restart,enable,disable,mask,load,unload,bootstrap"),
         (Reveals, "gh gcloud az heroku npm", "auth token,auth print-access-token,auth print-identity-token,account get-access-token,auth:token,token"),
         (Reveals, "aws", "configure get,configure export-credentials,get-secret-value,get-session-token"),
@@ -79,12 +81,16 @@ pub(super) fn only_reads(run: Run<'_>) -> bool {
 }
 
 pub(super) fn risks(run: Run<'_>) -> BTreeSet<Risk> {
-    let operands: Vec<_> = run.operands("").iter().take(5).map(|it| it.text().to_lowercase()).collect();
+    let operands: Vec<_> =
+        Run { args: run.args.split(|it| it.pattern == "--").next().unwrap_or_default(), ..run }
+            .operands("")
+            .iter()
+            .take(5)
+            .map(|it| it.text().to_lowercase().replace("deploy:", "deploy ").replace("release:", "release "))
+            .collect();
     let (name, line) =
         (run.name.split(['@', '.']).next().unwrap_or_default(), format!(" {} ", operands.join(" ")));
-    let is_rehearsal =
-        run.args.iter().any(|it| has("--dry-run --dry-run=client --dryrun --help --version", &it.pattern))
-            && !has("sudo doas su ssh", name);
+    let is_rehearsal = run.is_rehearsal(false) && !has("sudo doas su ssh", name);
     let adds_package = has("npm pnpm yarn bun cargo uv poetry", name)
         && operands.first().is_some_and(|it| has("install i add test view info", it));
     let listed = RISKS.iter().filter(|(_, names, steps)| {
@@ -125,11 +131,25 @@ fn by_options(run: Run<'_>) -> Option<Risk> {
         }
         "nc" => (Risk::Publishes, !run.has("-z")),
         "rsync" => (Risk::Publishes, run.operands("").last().is_some_and(|it| it.pattern.contains(':'))),
+        "gh" if run.args.get(1).is_some_and(|it| it.pattern == "graphql") => (
+            Risk::Publishes,
+            run.has("--input")
+                || run
+                    .args
+                    .iter()
+                    .any(|it| it.pattern.contains("mutation") || it.pattern.contains("=@") || !it.is_known()),
+        ),
         "gh" if starts("api") => (
             Risk::Publishes,
             methods() || run.has("-f -F --field --raw-field --input") && !run.has("-X --method"),
         ),
         "gh" => (Risk::Reveals, run.has("--show-token") || starts("auth") && run.has("-t")),
+        "docker" | "docker-compose" if run.operands("").iter().any(|it| it.pattern == "down") => {
+            (Risk::Destroys, run.has("-v --volumes"))
+        }
+        "docker" | "docker-compose" if run.args.last().is_some_and(|it| it.pattern == "config") => {
+            (Risk::Reveals, true)
+        }
         "docker" | "podman" if run.has("--push") => (Risk::Publishes, true),
         "docker" | "podman" => (
             Risk::Administers,
@@ -149,6 +169,7 @@ fn by_options(run: Run<'_>) -> Option<Risk> {
             run.args
                 .iter()
                 .chain(run.stdin)
+                .chain(&run.values("-e -c --execute --command"))
                 .take(32)
                 .any(|it| it.pattern.contains(' ') && sql::destroys(&it.text())),
         ),

@@ -67,6 +67,14 @@ impl Journal {
             .extend(path.ancestors().skip(1).take_while(|folder| !folder.exists()).map(Path::to_owned));
     }
 
+    pub fn moved(self, from: &Path, to: &Path) -> Self {
+        let moved = |path: PathBuf| path.strip_prefix(from).map_or(path.clone(), |rest| to.join(rest));
+        Self {
+            files: self.files.into_iter().map(|(path, change)| (moved(path), change)).collect(),
+            folders: self.folders.into_iter().map(moved).collect(),
+        }
+    }
+
     pub fn save(&self, store: &Path) -> Result {
         replace_file(&Self::path(store), &serde_json::to_string(self)?, true)
     }

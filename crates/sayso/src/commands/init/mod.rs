@@ -4,7 +4,10 @@ mod journal;
 mod plan;
 mod starter;
 
-use std::{env, path::Path};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use sayso_core::Span;
 use sayso_mcp::Servers;
@@ -16,7 +19,7 @@ use self::{
 };
 use super::doctor;
 use crate::{
-    agents::{CLIENTS, Client},
+    agents::{CLIENTS, Client, entries::is_gateway, hooks::words_of, settings::Settings},
     cli::Global,
     failure::{Failure, Result},
     project::{CONFIG, Project},
@@ -65,6 +68,10 @@ pub async fn run(global: Global, args: Args) -> Result {
     };
     let project = locate()?;
     let (root, store) = (project.root()?.to_owned(), std::path::absolute(project.store_path()?)?);
+    if !args.dry_run && global.store.is_none() && bring_along(&root, &store)? {
+        // For the values that have come with it.
+        locate()?;
+    }
     let mut journal = Journal::open(&store)?;
     if args.undo {
         return undo(&project, journal, &args);
@@ -106,14 +113,47 @@ pub async fn run(global: Global, args: Args) -> Result {
     }
     let hosts: Vec<_> = local.iter().filter_map(|it| it.host).collect();
     let mut notes: Vec<_> = hosts.iter().flat_map(|&host| doctor::obstacles(host, &root)).collect();
+    let lead = if notes.iter().any(sayso_core::Problem::is_error) {
+        "The policy is in force, BUT A HOST WILL NOT RUN ITS HOOKS until you mend the above."
+    } else {
+        "The policy is in force."
+    };
     notes.push(if hosts.is_empty() { doctor::no_host() } else { doctor::no_boundary() });
     notes.iter_mut().for_each(|it| it.severity = sayso_core::Severity::Warning);
     ui::problems(&notes, project.json);
     finish(
         &project,
         true,
-        "The policy is in force. Restart your agents; `sayso doctor` proves the hooks, and `sayso init --undo` takes all this back.",
+        &format!(
+            "{lead} Restart your agents; `sayso doctor` proves the hooks, and `sayso init --undo` takes all this back."
+        ),
     )
+}
+
+/// A project that was moved has its store, and all that is kept beside that, under its old name. Returns whether it had.
+fn bring_along(root: &Path, store: &Path) -> Result<bool> {
+    let named = |client: &Client| {
+        let hook = client.host.and_then(|host| {
+            words_of(host.installed(&Settings::open(&host.hooks_file(root)).ok()?.value())?.1)
+        });
+        let servers = Settings::open(&client.servers_file(root)).ok()?.value();
+        let gateway =
+            servers[client.servers_key()].as_object().and_then(|all| all.values().find(|it| is_gateway(it)));
+        let words = hook.or_else(|| serde_json::from_value(gateway?["args"].clone()).ok())?;
+        let after = |option| words.iter().skip_while(|it| *it != option).nth(1).map(PathBuf::from);
+        after("--config").zip(after("--store"))
+    };
+    let is_left_behind = |(config, old): &(PathBuf, PathBuf)| {
+        !config.exists() && old.exists() && old.ancestors().nth(2) == store.ancestors().nth(2)
+    };
+    let found = CLIENTS
+        .iter()
+        .filter(|it| it.has_project() && !store.exists())
+        .filter_map(named)
+        .find(is_left_behind);
+    let Some(((config, old), new)) = found.zip(store.parent()) else { return Ok(false) };
+    std::fs::rename(old.parent().unwrap_or(&old), new)?;
+    Journal::open(store)?.moved(config.parent().unwrap_or(&config), root).save(store).map(|()| true)
 }
 
 fn confirm(args: &Args, question: &str) -> Result {

@@ -77,7 +77,8 @@ impl Plan {
             steps: Vec::new(),
         };
         let (root, policy) = (plan.files.root.clone(), plan.policy_file());
-        let is_applied = plan.files.are_applied(&plan.current);
+        // Its folder may have moved.
+        let is_applied = plan.files.are_applied(&Bundle { root: root.clone(), ..plan.current.clone() });
         if !config_path.exists() {
             plan.step(&config_path, "write the config".into());
         } else if version == 0 {
@@ -219,12 +220,10 @@ impl Plan {
     /// An entry that `init` made on another machine has that machine's paths.
     fn refresh_gateway(&mut self, client: &Client, file: &Path, given: &str, entry: &Value) -> Result {
         let args: Vec<_> = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let ["stdio", "--as", caller, "--server", server, "--config", config, "--store", _] = args[..] else {
+        let ["stdio", "--as", caller, "--server", server, "--config", _, "--store", _] = args[..] else {
             return Ok(());
         };
-        let is_ours = caller == client.name
-            && self.files.config.servers.contains_key(server)
-            && (!Path::new(config).exists() || self.project.config_path()? == Path::new(config));
+        let is_ours = caller == client.name && self.files.config.servers.contains_key(server);
         let (wanted, program) =
             (Value::from(self.gateway_args(client, server)?), Value::from(self.program.as_str()));
         if is_ours && (&entry["args"], &entry["command"]) != (&wanted, &program) {

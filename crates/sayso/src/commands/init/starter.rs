@@ -9,10 +9,11 @@ use sayso_core::{
 };
 use serde_json::Value;
 
+use crate::agents::payload::PATHS;
+
 pub const CONFIG: &str =
     "# What sayso governs here. It is in force only once you run `sayso apply`.\npolicy = \"policy.cedar\"\n";
 pub const POLICY: &str = include_str!("../../agents/starter.cedar");
-const PATHS: [&str; 6] = ["path", "paths", "file_path", "source", "destination", "repo_path"];
 
 fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
@@ -47,7 +48,7 @@ pub fn tables(
         let mut lines = Vec::from_iter(
             (entry["annotations"]["readOnlyHint"] == true).then(|| "effect = \"read\"".to_owned()),
         );
-        let paths = if base.is_some() { paths_of(entry) } else { Vec::new() };
+        let paths = if server.command.is_some() { paths_of(entry) } else { Vec::new() };
         lines.extend(
             paths
                 .iter()
