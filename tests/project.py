@@ -13,7 +13,9 @@ from pathlib import Path
 from clients import PATIENCE, HttpClient, StdioClient, grounds_of, ran
 
 TESTS = Path(__file__).resolve().parent
-BINARY = Path(os.environ.get("SAYSO_BINARY", TESTS.parent / "target/debug/sayso")).resolve()
+# The package's tests use its own copy: while one of them builds a wheel, maturin moves cargo's away.
+BUILT = it if (it := Path(sys.prefix, "bin/sayso")).exists() else TESTS.parent / "target/debug/sayso"
+BINARY = Path(os.environ.get("SAYSO_BINARY", BUILT)).resolve()
 NODE = TESTS.parent / ".tools/node/bin/node"
 PERMIT_ALL = '@id("all") permit (principal, action, resource);\n'
 
