@@ -42,6 +42,7 @@ pub struct Applied {
     agent: OnceLock<Vec<Arc<Tool>>>,
     /// By server, the patterns of all its tools. Empty if nothing at all is masked.
     membrane: HashMap<String, Masks>,
+    has_provenance: bool,
     /// The hosted servers whose tools are all known, as in a draft just after `describe`.
     described: Vec<String>,
     /// By the names that MCP clients see: alone, then beside other servers.
@@ -60,7 +61,7 @@ impl Applied {
         let tools: IndexMap<_, _> = tools
             .chain(if names_agent { Tool::all_of_agent(&bundle.config) } else { Vec::new() })
             .chain(Tool::all_models(&bundle.config))
-            .map(|tool| (tool.name().to_owned(), Arc::new(policy.type_facts(tool))))
+            .map(|tool| (tool.name().to_owned(), Arc::new(policy.complete(tool))))
             .collect();
         let of_server = |server: &String| {
             let own = tools.values().filter(|tool| tool.server() == server);
@@ -69,7 +70,10 @@ impl Applied {
         };
         let has_membrane = bundle.config.tools.values().any(ToolConfig::masks_anything);
         let membrane = bundle.config.servers.keys().filter(|_| has_membrane).map(of_server).collect();
+        let has_provenance =
+            policy.reads_provenance() || bundle.config.tools.values().any(ToolConfig::has_provenance);
         let mut applied = Self {
+            has_provenance,
             version,
             bundle,
             policy,
@@ -138,6 +142,11 @@ impl Applied {
         !self.membrane.is_empty()
     }
 
+    /// Whether any rule or tool has to do with origins or with a run's history. If not, no call pays for them.
+    pub fn has_provenance(&self) -> bool {
+        self.has_provenance
+    }
+
     /// For a server's messages that are not a tool's result. None if nothing at all is masked.
     pub fn masks_of(&self, server: &str) -> Option<&Masks> {
         self.membrane.get(server).or(self.membrane.values().next())
@@ -151,7 +160,12 @@ impl Applied {
     }
 
     pub fn agent_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        let make = || Tool::all_of_agent(self.config()).into_iter().map(Arc::new).collect();
+        let make = || {
+            Tool::all_of_agent(self.config())
+                .into_iter()
+                .map(|tool| Arc::new(self.policy.complete(tool)))
+                .collect()
+        };
         self.agent.get_or_init(make).iter()
     }
 

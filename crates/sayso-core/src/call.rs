@@ -141,6 +141,7 @@ impl Call {
             subject,
             resources: &self.resources,
             parts: &self.parts,
+            provenance: None,
             args: &self.args,
             facts,
             environment: &self.environment,

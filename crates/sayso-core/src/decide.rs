@@ -5,13 +5,17 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Applied, Call, Caller, Proposal, Reason, Refusal, Ruling, Template, Timestamp, ToolRef, World,
+    Applied, Call, Caller, Proposal, Reason, Refusal, Ruling, STANDING_RUN, Template, Timestamp, ToolRef,
+    Verdict, World,
     config::ToolConfig,
     facts::{self, Claim, Findings, Lack},
     json::Object,
-    ledger::locks::Seen,
+    ledger::{locks::Seen, memory::Memory},
     membrane::Vault,
-    text::{clip, suggest},
+    parts::quote,
+    policy::Request,
+    provenance::{Provenance, RUN},
+    text::{clip, quoted, suggest},
     tool::{MAX_RESOURCES, Tool, Values},
 };
 
@@ -34,6 +38,15 @@ pub struct Admission {
     call: Box<Call>,
     justification: Option<String>,
     claims: Vec<Claim>,
+    recalled: Option<Box<Recalled>>,
+}
+
+/// What a call's run remembers of it.
+pub struct Recalled {
+    pub provenance: Provenance,
+    /// Each in its one spelling, for an approval to vouch for.
+    pub targets: Vec<String>,
+    pub memory: Memory,
 }
 
 /// What policy says of one proposal. Only this module makes one, and it counts for nothing until it
@@ -49,6 +62,7 @@ pub struct Decision {
     pub(crate) claims: Vec<Claim>,
     pub(crate) findings: Findings,
     pub(crate) locks: Option<Seen>,
+    pub(crate) recalled: Option<Box<Recalled>>,
     pub(crate) ruling: Ruling,
     /// Whether `ruling` only stands in, since the facts were not fetched.
     pub(crate) is_premature: bool,
@@ -63,8 +77,8 @@ pub(crate) enum Matter {
 /// What stands behind the handles in a proposal.
 #[derive(Clone, Copy)]
 pub enum Handles<'a> {
-    /// Its run's values. With none, nothing is a handle.
-    Of(Option<&'a Vault>),
+    /// Its run's values. With none, nothing is a handle. Those of the second list stand for themselves: the user typed them.
+    Of(Option<&'a Vault>, &'a [String]),
     /// It has real values in their place, as in a policy's test.
     AlreadyReal,
 }
@@ -79,18 +93,23 @@ pub fn admit(
     now: Timestamp,
 ) -> Result<Admission, Box<Decision>> {
     let admitted = tool_for(applied, caller, proposal, offer).and_then(|tool| {
+        if !tool.config().binds.is_empty() && &*caller.run == STANDING_RUN {
+            let why = "this tool sets a value of its run, and the standing run is shared; the host must name a run, as with `--run` or `Sayso-Run`";
+            return Err(Refusal::new(Reason::NeedsRun, why));
+        }
         let invalid = |message| Refusal::new(Reason::InvalidArguments, message);
         let mut args = proposal.args.clone();
         let mut added = tool.take_added(&mut args).map_err(invalid)?;
         added.expect.extend(proposal.expect.iter().cloned());
         let vault = match handles {
-            Handles::Of(vault) => tool.unmask(&mut args, vault).map(|()| vault)?,
+            Handles::Of(vault, typed) => tool.unmask(&mut args, (vault, typed)).map(|()| vault)?,
             Handles::AlreadyReal => None,
         };
         let call = Call::admit(tool, caller, args, proposal, applied.site(world))?;
         tool.check_needed(call.args()).map_err(invalid)?;
         Ok(Admission {
             call: call.into(),
+            recalled: None,
             claims: Claim::parse_all(&added.expect, vault).map_err(invalid)?,
             justification: added.justification.or_else(|| proposal.justification.clone()),
             applied: applied.clone(),
@@ -146,11 +165,15 @@ impl Admission {
         self.claims.iter_mut().for_each(|claim| claim.note_masking(facts, masks, vault));
     }
 
+    pub fn recall(&mut self, recalled: Recalled) {
+        self.recalled = Some(recalled.into());
+    }
+
     /// `locks` are its locks as they were before `findings` were fetched.
     pub fn decide(self, findings: Findings, locks: Option<Seen>, now: Timestamp) -> Decision {
         let facts = findings.facts.as_ref().or(self.call.tool().facts().is_empty().then_some(&Value::Null));
         let ruling = findings.lack.as_ref().map(Lack::ruling).or_else(|| self.rule(facts, now));
-        let Self { applied, caller, call, justification, claims } = self;
+        let Self { applied, caller, call, justification, claims, recalled } = self;
         Decision {
             recorded_args: call.tool().redact(call.args()).as_ref().and_then(raw),
             is_premature: ruling.is_none(),
@@ -164,12 +187,31 @@ impl Admission {
             claims,
             findings,
             locks,
+            recalled,
         }
     }
 
     fn rule(&self, facts: Option<&Value>, now: Timestamp) -> Option<Ruling> {
         let request = self.call.request(self.applied.subject(&self.caller, self.call.tool()), facts, now);
-        facts::rule(&self.applied, &request, &self.claims)
+        let provenance = self.recalled.as_ref().map(|it| &it.provenance);
+        let mut ruling = facts::rule(&self.applied, &Request { provenance, ..request }, &self.claims)?;
+        let has_memory = provenance.is_some_and(|it| !(it.run.labels.is_empty() && it.run.values.is_empty()));
+        let mut lasting =
+            self.applied.policy().rules().iter().filter(|rule| {
+                rule.paths_under(RUN).any(|path| path.first().is_none_or(|it| it != "succeeded"))
+            });
+        if has_memory
+            && ruling.verdict == Verdict::Deny
+            && lasting.any(|rule| {
+                ruling.rules.iter().any(|id| id == rule.id()) || ruling.message.contains(&quoted([rule.id()]))
+            })
+        {
+            let (run, caller) = (quote(&self.caller.run), quote(&self.caller.name));
+            ruling.message += &format!(
+                " This run's labels and values last until the user ends it, with `sayso runs end {run} --caller {caller}`."
+            );
+        }
+        Some(ruling)
     }
 }
 
@@ -192,6 +234,7 @@ impl Decision {
             claims: Vec::new(),
             findings: Findings::default(),
             locks: None,
+            recalled: None,
             ruling: Ruling::of_refusal(refusal),
             is_premature: false,
         }

@@ -86,7 +86,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
 }
 
 /// A string's text, or a number or a boolean as it is written.
-pub(crate) fn scalar_text(value: &Value) -> Option<&str> {
+pub fn scalar_text(value: &Value) -> Option<&str> {
     match value {
         Value::String(text) => Some(text),
         Value::Number(number) => Some(number.as_str()),

@@ -1,14 +1,20 @@
 //! A policy's tests: calls, and the verdicts that they should get.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use sayso_evidence::Hash;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
 use crate::{
-    Applied, Caller, Gate, Handles, Offer, Problem, Proposal, Reason, Source, SourceFile, Timestamp, Verdict,
-    World, admit, config::toml_file, facts::Findings, text::quoted,
+    Applied, Caller, Gate, Handles, Offer, Problem, Proposal, Reason, Recalled, Source, SourceFile,
+    Timestamp, Verdict, World, admit,
+    config::toml_file,
+    facts::Findings,
+    ledger::memory::Memory,
+    provenance::{History, Origin, Provenance},
+    text::quoted,
 };
 
 #[derive(Deserialize)]
@@ -31,6 +37,11 @@ struct Test {
     facts: Option<toml::Value>,
     #[serde(default)]
     claims: Vec<toml::Value>,
+    /// The origin of each argument that is not unknown, and the run as rules see it.
+    #[serde(default)]
+    origin: BTreeMap<String, Origin>,
+    #[serde(default)]
+    run: History,
     now: Option<toml::Value>,
     expect: Spanned<Verdict>,
     /// A rule that must be among those that decide.
@@ -79,14 +90,34 @@ impl Test {
             Some(time) => time.as_str().unwrap_or_default().parse().map_err(Problem::error)?,
             None => now,
         };
-        let caller = Caller { source: self.source.unwrap_or(Source::Local), ..Caller::local(&self.caller) };
+        let caller = Caller {
+            source: self.source.unwrap_or(Source::Local),
+            ..Caller::local(&self.caller).in_run("test")
+        };
         let args = self.args.iter().map(|(name, value)| (name.clone(), json_of(value))).collect();
         let proposal =
             Proposal { expect: self.claims.iter().map(json_of).collect(), ..Proposal::new(&self.tool, args) };
         let findings = self.facts.as_ref().map(json_of).map_or_else(Findings::default, Findings::given);
         let decision =
             admit(applied, &caller, &proposal, (Offer::AsApplied, Handles::AlreadyReal), world, now)
-                .map_or_else(|refused| *refused, |admission| admission.decide(findings, None, now));
+                .map_or_else(
+                    |refused| *refused,
+                    |mut admission| {
+                        let (tool, args) = (admission.call().tool().clone(), admission.call().args());
+                        let traced = applied.traced(&tool, args, &|| None);
+                        let origins: Vec<_> = traced
+                            .iter()
+                            .map(|it| self.origin.get(&it.arg).copied().unwrap_or(Origin::Unknown))
+                            .collect();
+                        let provenance = Provenance::new(applied, &tool, &traced, &origins, self.run.clone());
+                        admission.recall(Recalled {
+                            provenance,
+                            targets: Vec::new(),
+                            memory: Memory::new(&caller, |key| Hash::of(&[key])),
+                        });
+                        admission.decide(findings, None, now)
+                    },
+                );
         if decision.is_premature {
             return Err(Problem::error("its tool has facts, and it gives none")
                 .help("add them, as in facts.NAME = { … }"));

@@ -11,6 +11,7 @@ use crate::{
     ledger::{Inputs, RecordedDecision, over_budget},
     objections::Objections,
     policy::Request,
+    provenance::{ORIGIN, RUN},
     tool::Tool,
     world::Unexpanded,
 };
@@ -23,6 +24,8 @@ crate::codes! {
         Fact = "fact_not_recorded",
         /// An argument is now a command or a statement, and was not analysed then.
         Parts = "not_analysed",
+        /// A rule reads an origin, or the run, that was not looked up then.
+        Provenance = "origin_not_recorded",
     }
 }
 
@@ -83,6 +86,22 @@ fn decide_again(applied: &Applied, recorded: &RecordedDecision) -> Result<Ruling
     if by_policy.reason != reason && needs_unrecorded_fact(applied, &by_policy, request.facts, &inputs.expect)
     {
         return Err(Lacks::Fact);
+    }
+    let is_untraced = |rule: &&crate::policy::Rule| match then.provenance {
+        Some(known) => rule
+            .paths_under(ORIGIN)
+            .any(|path| path.first().is_some_and(|arg| !known.origin.contains_key(arg))),
+        None => rule.paths_under(ORIGIN).chain(rule.paths_under(RUN)).next().is_some(),
+    };
+    if by_policy.reason == Reason::RuleFailed
+        && applied
+            .policy()
+            .rules()
+            .iter()
+            .filter(is_untraced)
+            .any(|rule| by_policy.rules.iter().any(|id| id == rule.id()))
+    {
+        return Err(Lacks::Provenance);
     }
     Ok(with_state(tool, by_policy, reason, recorded))
 }

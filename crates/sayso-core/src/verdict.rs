@@ -32,6 +32,8 @@ crate::codes! {
         UnknownTool = "unknown_tool",
         ToolWithheld = "tool_withheld",
         InvalidArguments = "invalid_arguments",
+        /// Its tool sets a value of its run, and this is the standing run.
+        NeedsRun = "needs_named_run",
         KeyRevoked = "key_revoked",
         Halted = "halted",
         GrantRevoked = "PARENT_GRANT_REVOKED",
@@ -91,7 +93,7 @@ impl Reason {
         use Reason::*;
         match self {
             MalformedMessage | MessageTooLarge | BatchRefused | UnknownMethod | UnknownTool
-            | ToolWithheld | InvalidArguments | KeyRevoked => Gate::Admission,
+            | ToolWithheld | InvalidArguments | NeedsRun | KeyRevoked => Gate::Admission,
             Permitted | Forbidden | NoMatchingRule | RuleFailed | ValueDoesNotFit | CannotBeKnown => {
                 Gate::Policy
             }

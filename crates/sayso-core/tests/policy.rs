@@ -170,7 +170,7 @@ proptest! {
         let applied = applied(&policy);
         for (name, tool) in [("ann", "s.get"), ("ann", "s.put"), ("staff", "s.get"), ("bob", "s.put")] {
             let (caller, proposal) = (Caller::local(name), Proposal::new(tool, args.as_object().unwrap().clone()));
-            let verdict = admit(&applied, &caller, &proposal, (Offer::AsApplied, Handles::Of(None)), &Nowhere, Timestamp(0))
+            let verdict = admit(&applied, &caller, &proposal, (Offer::AsApplied, Handles::Of(None, &[])), &Nowhere, Timestamp(0))
                 .map_or(Verdict::Deny, |call| call.decide(Findings::default(), None, Timestamp(0)).ruling().verdict);
             prop_assert_eq!(verdict, by_the_contract(&policy, name, tool, &args), "{} calls {}", name, tool);
             for resource in [None, Some(ids[0])] {

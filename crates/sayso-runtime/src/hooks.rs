@@ -7,6 +7,7 @@ use sayso_core::{
         hooks::{self, Begun},
         review::{self, Act},
     },
+    provenance::Origin,
 };
 use sayso_store::{Durability, Tables};
 
@@ -68,16 +69,28 @@ impl Runtime {
 
     /// Returns the action if it ran on a yes at the host's prompt.
     pub async fn after_tool(&self, caller: &Caller, call: &str, cause: Cause) -> Result<Option<ActionId>> {
-        let (applied, caller, call) = (self.applied(), caller.clone(), call.to_owned());
-        Ok(self
-            .store()
-            .write(Durability::Synced, move |ledger| hooks::end(ledger, &applied, (&caller, &call), cause))
-            .await?
-            .value)
-    }
-
-    pub async fn prompted(&self, caller: &Caller) -> Result<()> {
-        let caller = caller.clone();
-        self.store().write(Durability::Synced, move |ledger| hooks::prompt(ledger, &caller)).await.map(drop)
+        let (applied, memory, caller, call) =
+            (self.applied(), self.memory(caller), caller.clone(), call.to_owned());
+        let written = self.store().write(Durability::Synced, move |ledger| {
+            let Some((id, is_approved)) = hooks::end(ledger, &applied, (&caller, &call), cause)? else {
+                return Ok(None);
+            };
+            let call =
+                applied.has_provenance().then(|| RecordedDecision::at(ledger, id.seq())).transpose()?;
+            if let Some((tool, args)) = call.and_then(|call| Some((applied.tool(call.tool())?, call.args())))
+            {
+                let traced = if is_approved { applied.traced(tool, &args, &|| None) } else { Vec::new() };
+                memory.note(
+                    ledger,
+                    traced.iter().filter(|it| it.is_target()).flat_map(|it| it.spellings.whole.first()),
+                    Origin::Approved,
+                )?;
+                (cause == Cause::Answered)
+                    .then(|| memory.learn(ledger, &tool.lesson(&args, None)))
+                    .transpose()?;
+            }
+            Ok(is_approved.then_some(id))
+        });
+        Ok(written.await?.value)
     }
 }

@@ -50,11 +50,15 @@ impl Runtime {
 
     /// None if this caller has no such call awaiting an outcome.
     pub async fn report(&self, host: &Caller, id: ActionId, outcome: Outcome) -> Result<Option<State>> {
-        let host = host.clone();
-        Ok(self
-            .store()
-            .write(Durability::Written, move |ledger| ledger::report(ledger, &host, id, outcome))
-            .await?
-            .value)
+        let (host, lesson) = (host.clone(), self.lesson_of(id, &outcome).await?);
+        let written = self.store().write(Durability::Written, move |ledger| {
+            let state = ledger::report(ledger, &host, id, outcome)?;
+            lesson
+                .iter()
+                .filter(|_| state.is_some())
+                .try_for_each(|(memory, lesson)| memory.learn(ledger, lesson))?;
+            Ok(state)
+        });
+        Ok(written.await?.value)
     }
 }

@@ -50,6 +50,7 @@ mod membrane;
 mod people;
 mod permit;
 mod pipeline;
+mod provenance;
 mod reply;
 mod runtime;
 mod turnstile;

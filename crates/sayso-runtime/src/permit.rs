@@ -54,6 +54,11 @@ impl Permit {
         self.0.is_single()
     }
 
+    /// For a hosted tool: whether sayso has a use for its result.
+    pub fn wants_result(&self) -> bool {
+        self.is_single() || self.call().tool().teaches()
+    }
+
     /// For [`Runtime::settle_late`](crate::Runtime::settle_late).
     pub fn ticket(&self) -> Ticket {
         self.0.ticket()

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use sayso_core::{
     ActionId, Applied, Caller, Decision, Handles, Offer, Proposal, Reason, Refusal, Ruling, Span, State,
     Verdict, admit,
-    ledger::{self, Cause, Committed, Ending, Outcome, Repeated, Result, Stopped, StoreError, Ticket},
+    ledger::{
+        self, Cause, Committed, Ending, Outcome, Repeated, Result, Stopped, StoreError, Ticket,
+        memory::Memory,
+    },
+    provenance::Lesson,
 };
 use sayso_store::{Durability, Written};
 
@@ -63,6 +67,8 @@ impl Runtime {
                 Round::Cleared(mut reply, permit, mut unreported) => {
                     let (tool, unmasked) =
                         (permit.call().tool().clone(), run.as_ref().map(|_| permit.call().unmasked()));
+                    let given =
+                        if tool.teaches() { permit.call().args().clone() } else { serde_json::Value::Null };
                     // Before it runs, for its progress. If this fails, so does masking its answer.
                     let _ = run
                         .as_ref()
@@ -81,11 +87,17 @@ impl Runtime {
                         unseen,
                         used: outcome.used,
                     };
+                    let has_taught = applied.has_provenance()
+                        && outcome.cause == Cause::Answered
+                        && proposal.via.is_none();
+                    let lesson = has_taught.then(|| {
+                        (self.memory(caller), tool.lesson(&given, outcome.result().map(|it| it.get())))
+                    });
                     reply.outcome = Some(outcome);
                     if let Some((run, unmasked)) = run.as_ref().zip(unmasked) {
                         self.mask_answer(run, (proposal, &tool), &unmasked, &mut reply).await;
                     }
-                    self.settle(unreported, ending, run.as_ref(), &mut reply).await;
+                    self.settle(unreported, (ending, lesson), run.as_ref(), &mut reply).await;
                     if tool.has_locks() {
                         self.0.released.notify_waiters();
                     }
@@ -107,14 +119,16 @@ impl Runtime {
         run: Option<&Run>,
         executor: &mut impl Executor,
     ) -> Result<Decision> {
+        let mut typed = Vec::new();
         if let Some(run) = run {
             self.refresh_run(run).await?;
+            typed = self.typed(applied, caller, proposal, run).await?;
         }
         let admitted = admit(
             applied,
             caller,
             proposal,
-            (offer, Handles::Of(run.map(Run::vault).as_deref())),
+            (offer, Handles::Of(run.map(Run::vault).as_deref(), &typed)),
             self.world(),
             self.now(),
         );
@@ -127,6 +141,9 @@ impl Runtime {
         if admission.needs_state(self.now()) {
             locks = Box::pin(inquiry.gather(&admission, run, executor)).await?;
             run.inspect(|run| admission.note_masking(&inquiry.findings, &mut run.vault()));
+        }
+        if applied.has_provenance() {
+            admission.recall(self.recall(applied, caller, &admission, &inquiry.findings.vouched).await?);
         }
         Ok(admission.decide(inquiry.findings.clone(), locks, self.now()))
     }
@@ -212,14 +229,18 @@ impl Runtime {
     async fn settle(
         &self,
         mut unreported: Unreported,
-        ending: Ending,
+        (ending, lesson): (Ending, Option<(Memory, Lesson)>),
         run: Option<&Arc<Run>>,
         reply: &mut Reply,
     ) {
         let ticket = unreported.ticket;
         // If the write fails, upkeep tries it again, and by then the caller has been told less.
         unreported.ending = Ending { unseen: true, ..ending.clone() };
-        match self.write_with(run, move |ledger| ledger::settle(ledger, ticket, ending)).await {
+        let settle = move |ledger: &mut dyn ledger::Ledger| {
+            lesson.iter().try_for_each(|(memory, lesson)| memory.learn(ledger, lesson))?;
+            ledger::settle(ledger, ticket, ending)
+        };
+        match self.write_with(run, settle).await {
             Ok(state) => {
                 unreported.dismiss();
                 reply.state = state;

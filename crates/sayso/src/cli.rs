@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, builder::Styles};
 
 use crate::commands::{
-    apply, check, demo, erase, explain, export, gateway, halt, hook, init, key, log, prove, replay, review,
-    run, runs, sandbox, simple, verify,
+    apply, check, demo, erase, explain, export, gateway, halt, hook, init, key, learn, log, prove, replay,
+    review, run, runs, sandbox, simple, verify,
 };
 
 /// Nothing runs without your say-so: a reference monitor for AI agents.
@@ -78,6 +78,8 @@ pub enum Command {
     Check(check::Args),
     /// Show what the files change, and put them in force
     Apply(apply::Args),
+    /// Print a least-privilege policy, drafted from the log
+    Learn(learn::Args),
     /// Write and apply a rule that allows a tool
     Allow(simple::Args),
     /// Write and apply rules that make a tool need a person's approval

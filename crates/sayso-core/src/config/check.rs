@@ -68,6 +68,11 @@ pub(super) fn problems(config: &Config, file: &SourceFile) -> Vec<Problem> {
             let problem = Problem::error(format!("there is no pattern `{name}`")).suggest(name, patterns());
             report(&["tools", pattern, "mask_patterns"], problem);
         }
+        if let Some(message) =
+            table.labels.iter().chain(table.binds.keys()).find_map(|name| check_name(name).err())
+        {
+            report(&["tools", pattern], Problem::error(message));
+        }
         if let Err(message) = table.mask.values().try_for_each(|kind| check_kind(kind)) {
             report(&["tools", pattern, "mask"], Problem::error(message));
         }
@@ -151,7 +156,7 @@ fn check_fact(name: &str, fact: &FactConfig) -> Result<(), String> {
     match (&fact.tool, &fact.url) {
         _ if name.is_empty() || name.contains(['.', '{', '}']) => Err("a fact's name can have no dot or brace".into()),
         (Some(_), Some(_)) | (None, None) => Err(format!("the fact `{name}` needs either `tool` or `url`")),
-        (Some(_), None) if !(fact.headers.is_empty() && fact.mask.is_empty()) => misplaced("`headers` and `mask` are", "url"),
+        (Some(_), None) if !(fact.headers.is_empty() && fact.mask.is_empty() && fact.vouches.is_empty()) => misplaced("`headers`, `mask` and `vouches` are", "url"),
         (None, Some(_)) if !fact.args.is_empty() => misplaced("`args` is", "tool"),
         (None, Some(url)) if !url.has_fixed_origin() => {
             Err("`url` must start with http://, https:// or a variable, and can have holes only in its path and query".into())
@@ -168,6 +173,9 @@ fn arg_problem(arg: &ArgConfig) -> Option<Problem> {
     match arg {
         ArgConfig { handle: Some(kind), .. } if let Err(message) = check_kind(kind) => {
             Some(Problem::error(message))
+        }
+        _ if arg.is_secret() && (arg.target || arg.text) => {
+            Some(Problem::error("a target is recorded and shown to approvers, so it cannot be secret"))
         }
         ArgConfig { base: Some(_), kind, .. } if !matches!(kind, Some(ArgType::Path | ArgType::Shell)) => {
             Some(Problem::error("`base` is only for `type = \"path\"` or `\"shell\"`"))

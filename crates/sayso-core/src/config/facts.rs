@@ -27,6 +27,9 @@ pub struct FactConfig {
     /// For a `url`. A tool's answer is masked as that tool's table says.
     #[serde(skip_serializing_if = "is_default")]
     pub mask: Mask,
+    /// The same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vouches: Vec<Selector>,
     #[serde(skip_serializing_if = "is_default")]
     pub select: Option<Selector>,
     #[serde(rename = "type", skip_serializing_if = "is_default")]

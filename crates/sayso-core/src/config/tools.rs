@@ -50,6 +50,15 @@ pub struct ToolConfig {
     /// The names of the patterns to mask in its results.
     #[serde(skip_serializing_if = "is_default")]
     pub mask_patterns: Vec<String>,
+    /// The fields of its result that no outsider can write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vouches: Vec<Selector>,
+    /// Its run carries these from its decision on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
+    /// The values of its run that its result sets, once.
+    #[serde(skip_serializing_if = "is_default")]
+    pub binds: IndexMap<String, Selector>,
     /// By an argument's name, or a dotted path into one.
     #[serde(skip_serializing_if = "is_default")]
     pub args: IndexMap<String, ArgConfig>,
@@ -133,6 +142,12 @@ pub struct ArgConfig {
     /// It takes only a handle of this kind.
     #[serde(skip_serializing_if = "is_default")]
     pub handle: Option<String>,
+    /// It says who or what is affected.
+    #[serde(skip_serializing_if = "is_default")]
+    pub target: bool,
+    /// It is free text, and the links in it are targets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub text: bool,
 }
 
 impl ArgConfig {
@@ -176,6 +191,11 @@ impl ToolConfig {
         self.args.values().any(ArgConfig::is_secret)
     }
 
+    pub(crate) fn has_provenance(&self) -> bool {
+        !(self.vouches.is_empty() && self.labels.is_empty() && self.binds.is_empty())
+            || self.args.values().any(|arg| arg.target || arg.text)
+    }
+
     pub(crate) fn masks_anything(&self) -> bool {
         !(self.mask.is_empty()
             && self.mask_patterns.is_empty()
@@ -195,6 +215,11 @@ impl ToolConfig {
         self.cost = over.cost.clone().or(self.cost.take());
         self.lock = over.lock.clone().or(self.lock.take());
         self.facts.extend(over.facts.clone());
+        self.labels.extend(over.labels.clone());
+        self.binds.extend(over.binds.clone());
+        if !over.vouches.is_empty() {
+            self.vouches.clone_from(&over.vouches);
+        }
         self.mask.extend(over.mask.clone());
         self.mask_patterns.extend(over.mask_patterns.clone());
         self.idempotency = over.idempotency.clone().or(self.idempotency.take());
@@ -204,10 +229,11 @@ impl ToolConfig {
         for (name, arg) in &over.args {
             let under = self.args.entry(name.clone()).or_default();
             let (secret, handle) = (under.secret || arg.secret, arg.handle.clone().or(under.handle.take()));
+            let (target, text) = (under.target || arg.target, under.text || arg.text);
             if arg.kind.is_some() {
                 under.clone_from(arg);
             }
-            (under.secret, under.handle) = (secret, handle);
+            (under.secret, under.handle, under.target, under.text) = (secret, handle, target, text);
         }
     }
 }

@@ -128,6 +128,8 @@ impl Lack {
 /// What was found out for one call.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
+    /// The values that the answers vouch for.
+    pub vouched: Vec<String>,
     /// An object, by fact. None if nothing was looked up.
     pub(crate) facts: Option<Value>,
     pub(crate) lack: Option<Lack>,
@@ -271,6 +273,23 @@ impl<'a> Gathering<'a> {
             Ok(value)
         };
         let read = read();
+        if let Some(result) = outcome.result().filter(|_| read.is_ok()) {
+            self.findings.vouched.extend(match &lookup.source {
+                Source::Tool(read) => read.tool().lesson(read.args(), Some(result.get())).vouched,
+                Source::Get { .. } if fact.config.vouches.is_empty() => Vec::new(),
+                Source::Get { .. } => {
+                    let root = serde_json::from_str(result.get())
+                        .ok()
+                        .and_then(crate::Selector::root)
+                        .unwrap_or_default();
+                    crate::provenance::vouched(
+                        &fact.config.vouches,
+                        &root,
+                        lookup.fetch.args.as_ref().unwrap_or(&Value::Null),
+                    )
+                }
+            });
+        }
         let failed = read.as_ref().err().map(|(_, why)| why.clone());
         self.findings.is_cached |= cached.is_some();
         self.findings.fetches.push(Fetch { cached, failed, ..lookup.fetch });

@@ -70,6 +70,9 @@ pub struct Grant {
     /// Whether it is no child, but the parent itself at work on one task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_reuse: bool,
+    /// The child whose labels are its holder's: itself, unless it is no child. None if they are the run's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labelled: Option<GrantId>,
 }
 
 /// One attempt at a workload's task.
@@ -123,6 +126,7 @@ impl Grant {
             visible_to: terms.visible_to.clone(),
             work: None,
             is_reuse: false,
+            labelled: None,
         }
     }
 

@@ -111,6 +111,10 @@ impl ArtifactType {
         self.max_bytes.unwrap_or(DEFAULT_BYTES).min(MAX_ARTIFACT_BYTES)
     }
 
+    pub(crate) fn has_free_text(&self) -> bool {
+        self.fields.values().any(|field| !field.is_bounded())
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         match self.max_bytes {
             Some(bytes) if bytes > MAX_ARTIFACT_BYTES => {

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Granted, Kind, Ledger, Result, View, append, grants, leaf_of_grant, load, read, refuse, remove_all, save,
+    Granted, Kind, Ledger, Result, View, append, grants, leaf_of_grant, load, memory, read, refuse,
+    remove_all, save,
 };
 use crate::{
     Caller, GrantId, Reason, Refusal,
-    grant::{GrantState, Terms},
+    grant::{ArtifactType, GrantState, Terms},
     json::Object,
     text::clip,
 };
@@ -27,6 +28,9 @@ struct Item {
     seq: u64,
     /// Whether it goes only to the children that are listed for it on this shelf.
     is_restricted: bool,
+    /// Those of whoever wrote it, if it has room for free text.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    labels: BTreeSet<String>,
 }
 
 /// The payload of an artifact's record.
@@ -108,7 +112,7 @@ impl Projection {
     pub fn hand_over(
         mut self,
         ledger: &mut dyn Ledger,
-        holder: &Caller,
+        (parent, holder): (&Caller, &Caller),
         id: GrantId,
         terms: &Terms,
     ) -> Result<()> {
@@ -118,8 +122,12 @@ impl Projection {
                 leaf_of_grant(Kind::Artifact, holder, "given"),
                 &json!({ "name": name, "value": value }),
             )?;
-            self.given.push((name.clone(), Item { seq, is_restricted: false }));
+            self.given.push((
+                name.clone(),
+                Item { seq, is_restricted: false, labels: memory::labels(ledger, parent)? },
+            ));
         }
+        memory::label(ledger, holder, self.given.iter().flat_map(|(_, item)| &item.labels))?;
         self.given.iter().try_for_each(|(name, item)| save(ledger, &format!("{}{name}", shelf(id)), item))?;
         let given: Object = self.given.into_iter().map(|(name, item)| (name, item.seq.into())).collect();
         let payload = json!({ "given": given, "withheld": self.withheld, "more_withheld": self.has_more });
@@ -167,7 +175,14 @@ pub fn publish(
     };
     let seq = append(ledger, leaf_of_grant(Kind::Artifact, holder, PUBLISHED), &artifact)?;
     if let Some(parent) = grant.parent {
-        let item = Item { seq, is_restricted: grant.visible_to.is_some() };
+        let is_free = grant.returns.as_ref().is_some_and(ArtifactType::has_free_text);
+        let labels = if is_free { memory::labels(ledger, holder)? } else { BTreeSet::new() };
+        if !labels.is_empty() {
+            grants::holder(ledger, parent, None)?
+                .iter()
+                .try_for_each(|parent| memory::label(ledger, parent, &labels))?;
+        }
+        let item = Item { seq, is_restricted: grant.visible_to.is_some(), labels };
         save(ledger, &format!("{}{}", shelf(parent), grant.name), &item)?;
         grant
             .visible_to

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{RecordedDecision, Result, View, status};
-use crate::{ActionId, Applied, State, Timestamp, facts::Claim};
+use crate::{ActionId, Applied, State, Timestamp, facts::Claim, provenance::Target};
 
 #[derive(Debug, Serialize)]
 pub struct Briefing {
@@ -24,6 +24,9 @@ pub struct Briefing {
     /// As sayso found them at its latest decision, and what the agent claimed of them, which held.
     pub facts: Option<Value>,
     pub expect: Vec<Claim>,
+    /// Where each came from, and the labels of its run.
+    pub targets: Vec<Target>,
+    pub labels: Vec<String>,
     /// The agent's own words, which nothing has checked.
     pub justification: Option<String>,
     /// The rules that asked, with the text of those that are in the policy.
@@ -65,6 +68,8 @@ impl Briefing {
             resources: inputs.resources.into_owned(),
             environment: inputs.environment.map(String::from),
             facts: inputs.facts.map(Cow::into_owned),
+            targets: inputs.provenance.iter().flat_map(|it| it.targets.clone()).collect(),
+            labels: inputs.provenance.iter().flat_map(|it| it.run.labels.clone()).collect(),
             expect: inputs.expect.into_owned(),
             justification: inputs
                 .justification
@@ -104,6 +109,8 @@ impl Briefing {
         add("caller", vec![format!("{} (source {}), run {}", self.caller, self.source, self.run)]);
         add("arguments", format!("{:#}", self.args).split('\n').map(str::to_owned).collect());
         add("resource", self.resources.clone());
+        add("target", self.targets.iter().map(Target::to_string).collect());
+        add("run labels", self.labels.clone());
         add("environment", self.environment.iter().cloned().collect());
         add(
             "facts",

@@ -8,14 +8,15 @@ use super::{
     Cause, Inputs, Kind, Ledger, Outcome, Process, Result, Ticket, applied, approvals, attempts, budgets,
     by_caller,
     gates::{self, Plan, Step},
-    idempotency, leaf, leaf_about, leases, locks, meters, outcome,
+    idempotency, leaf, leaf_about, leases, locks, memory, meters, outcome,
     running::{Holder, Started},
     save, status, steps,
 };
 use crate::{
-    ActionId, Call, Caller, Decision, Reason, Ruling, State, Timestamp, Verdict,
+    ActionId, Call, Caller, Decision, Reason, Recalled, Ruling, State, Timestamp, Verdict,
     config::{Effect, Mode},
     decide::Matter,
+    provenance::Origin,
 };
 
 const NOT_APPLICABLE: &str = "not_applicable";
@@ -119,6 +120,19 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
     if let (Step::Ask | Step::Join(..) | Step::Run(_), Some(call)) = (&plan.step, decision.call()) {
         attempts::note(ledger, &decision.caller, id, call, state)?;
         steps::note(ledger, id, call, state)?;
+    }
+    if let (Some(Recalled { memory, targets, .. }), Some(call)) =
+        (decision.recalled.as_deref(), decision.call())
+    {
+        memory.note(ledger, &decision.findings.vouched, Origin::Record)?;
+        if matches!(plan.step, Step::Run(_)) {
+            memory::label(ledger, &decision.caller, &call.tool().config().labels)?;
+            memory.note(
+                ledger,
+                targets.iter().filter(|_| plan.approval == Some(Reason::ApprovalValidated)),
+                Origin::Approved,
+            )?;
+        }
     }
     let committed = match (plan.step, decision.matter) {
         (Step::Run(request), Matter::Admitted(call)) => Committed::Cleared(start(
@@ -234,6 +248,7 @@ fn record(
         justification: decision.justification.as_deref().map(Cow::from),
         expect: decision.claims.as_slice().into(),
         facts: findings.facts.as_ref().filter(|_| !findings.fetches.is_empty()).map(Cow::Borrowed),
+        provenance: decision.recalled.as_ref().map(|it| Cow::Borrowed(&it.provenance)),
         fetches: findings.fetches.as_slice().into(),
         locks: decision.locks.as_ref().map_or(&[][..], |seen| &seen.names).into(),
         key: call.and_then(|call| call.key),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Kind, Ledger, RecordedDecision, Result, approvals, grants, handles, outcome, record_act, running,
+    Kind, Ledger, RecordedDecision, Result, approvals, grants, handles, memory, outcome, record_act, running,
 };
 use crate::{ActionId, GrantId, Timestamp, first_record};
 
@@ -111,6 +111,9 @@ pub fn erase_handles(ledger: &mut dyn Ledger, scope: &Scope, by: &str) -> Result
         open.extend(caller.zip(run));
     }
     open.extend(grants::live_roots(ledger, ledger.now())?.into_iter().map(|root| (root.caller, root.run)));
+    memory::erase(ledger, |caller, run| {
+        scope.has_run(caller, run) && !open.contains(&(caller.into(), run.into()))
+    })?;
     let runs = handles::erase(ledger, |caller, run| {
         let (is_picked, is_open) = (scope.has_run(caller, run), open.contains(&(caller.into(), run.into())));
         kept += usize::from(is_picked && is_open);

@@ -99,6 +99,11 @@ pub(super) fn plan(ledger: &mut dyn Ledger, decision: &Decision, process: &Proce
     if decision.is_premature {
         return again();
     }
+    if let Some(recalled) = decision.recalled.as_ref().filter(|_| decision.applied.policy().reads_run())
+        && !recalled.memory.is_still(ledger, &recalled.provenance.run)?
+    {
+        return again();
+    }
     if let Some(seen) = &decision.locks
         && !locks::are_as_seen(ledger, seen, process)?
     {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Granted, Kind, Ledger, Result, View, append, artifacts, attempts, halts, keys, lapsing, leaf_of_grant,
-    load, load_all, meters, read, refuse, save,
+    load, load_all, memory, meters, read, refuse, save,
 };
 use crate::{
     Call, Caller, GrantId, Reason, Refusal, Span, Timestamp,
@@ -160,6 +160,11 @@ pub fn make(
         Ok(both) => both,
         Err(refusal) => return refuse(ledger, Kind::Grant, parent, refusal),
     };
+    let inherited = parent.grant.as_ref().and_then(|it| it.labelled);
+    let grant = Grant {
+        labelled: if grant.parent.is_some() && !grant.is_reuse { Some(id) } else { inherited },
+        ..grant
+    };
     let Grant { parent: above, budget, expires, .. } = grant.clone();
     save(
         ledger,
@@ -179,7 +184,7 @@ pub fn make(
     }
     let holder = Caller { is_host: false, grant: Some(Arc::new(grant)), ..parent.clone() };
     append(ledger, leaf_of_grant(Kind::Grant, &holder, "granted"), &holder.grant)?;
-    projection.hand_over(ledger, &holder, id, terms)?;
+    projection.hand_over(ledger, (parent, &holder), id, terms)?;
     Ok(Ok(holder))
 }
 
@@ -296,6 +301,7 @@ pub(super) fn forget(ledger: &mut dyn Ledger, id: GrantId) -> Result<()> {
     ledger.put(&root_key(id), None);
     meters::close(ledger, id);
     attempts::forget(ledger, id)?;
+    memory::forget_grant(ledger, id);
     artifacts::forget(ledger, id)
 }
 

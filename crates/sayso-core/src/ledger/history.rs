@@ -13,6 +13,7 @@ use crate::{
     facts::{Claim, Fetch},
     parts::Part,
     policy::{Denial, Judgement, Request, Rule, Subject},
+    provenance::Provenance,
     tool::Tool,
 };
 
@@ -43,6 +44,8 @@ pub struct Inputs<'a> {
     pub facts: Option<Cow<'a, Value>>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub fetches: Cow<'a, [Fetch]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Cow<'a, Provenance>>,
     /// Those that it was decided under.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub locks: Cow<'a, [String]>,
@@ -180,6 +183,7 @@ impl RecordedDecision {
             parts: if tool.split().is_some() { &inputs.parts } else { &[] },
             args,
             facts: inputs.facts.as_deref().or(tool.facts().is_empty().then_some(&Value::Null)),
+            provenance: inputs.provenance.as_deref(),
             environment: inputs.environment.as_deref()?,
             now: inputs.now,
         })

@@ -4,7 +4,7 @@ use sayso_evidence::Hash;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cause, Ending, Kind, Ledger, Result, Ticket, approvals, by_caller, lapsing, leaf,
+    Cause, Ending, Ledger, Result, Ticket, approvals, lapsing,
     review::{self, Act, Review},
     settle,
 };
@@ -24,18 +24,18 @@ pub fn begin(ledger: &mut dyn Ledger, caller: &Caller, call: &str, begun: &Begun
     lapsing::save(ledger, &key(caller, call), begun, Some(MEMORY))
 }
 
-/// Returns the action if the host's prompt approved it. Its approval is spent in the same transaction, so nothing else can claim it.
+/// Returns the action, and whether the host's prompt approved it. Such an approval is spent in the same transaction, so nothing else can claim it.
 pub fn end(
     ledger: &mut dyn Ledger,
     applied: &Applied,
     (caller, call): (&Caller, &str),
     cause: Cause,
-) -> Result<Option<ActionId>> {
+) -> Result<Option<(ActionId, bool)>> {
     let key = key(caller, call);
     let Some(begun) = lapsing::load(ledger, &key, ledger.now())? else { return Ok(None) };
     ledger.put(&key, None);
     let (ticket, approved) = match begun {
-        Begun::Running(ticket) => (ticket, None),
+        Begun::Running(ticket) => (ticket, false),
         Begun::Asked(id, effect, approver) => {
             // It has run, even if the request has lapsed meanwhile.
             review::review(
@@ -45,15 +45,10 @@ pub fn end(
                 &Review { id, act: Act::Approve, note: None, shown: None },
             )?;
             approvals::find(ledger, id)?.iter().try_for_each(|request| request.claim(ledger))?;
-            (Ticket { id, effect, start: None }, Some(id))
+            (Ticket { id, effect, start: None }, true)
         }
     };
-    settle(ledger, ticket, Ending::unattended(cause)).map(|_| approved)
-}
-
-/// Marks a person's turn in the run. Their words are not evidence.
-pub fn prompt(ledger: &mut dyn Ledger, caller: &Caller) -> Result<()> {
-    ledger.append(by_caller(caller, leaf(Kind::Prompt)), None).map(drop)
+    settle(ledger, ticket, Ending::unattended(cause)).map(|_| Some((ticket.id, approved)))
 }
 
 fn key(caller: &Caller, call: &str) -> String {

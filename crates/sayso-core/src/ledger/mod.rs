@@ -23,6 +23,7 @@ pub mod keys;
 mod lapsing;
 mod leases;
 pub mod locks;
+pub mod memory;
 pub mod meters;
 mod outcome;
 pub mod probes;
@@ -124,8 +125,10 @@ crate::codes! {
         Run = "run",
         Task = "task",
         Route = "route",
-        /// A person's turn in a coding agent's session.
+        /// A person's turn in a run.
         Prompt = "prompt",
+        /// A host has set values of its run.
+        Values = "values",
     }
 }
 

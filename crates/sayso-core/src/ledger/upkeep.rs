@@ -1,7 +1,8 @@
 //! What has to happen when nobody calls: leases, deadlines and forgetting. Any process may do it.
 
 use super::{
-    Cause, Ending, Ledger, Process, Result, View, approvals, budgets, grants, lapsing, leases, load, outcome,
+    Cause, Ending, Ledger, Process, Result, View, approvals, budgets, grants, lapsing, leases, load, memory,
+    outcome,
     running::{self, Holder, Started},
 };
 use crate::Timestamp;
@@ -48,6 +49,8 @@ pub(super) fn tend_due(ledger: &mut dyn Ledger) -> Result<()> {
             budgets::tend(ledger, &key)?;
         } else if let Some(id) = key.strip_prefix(grants::PREFIX) {
             id.parse().map_or(Ok(()), |id| grants::forget(ledger, id))?;
+        } else if key.starts_with(memory::ENTRIES) {
+            memory::drop_day(ledger, &key)?;
         } else if !key.starts_with(running::RUNNING) {
             lapsing::remove_if_lapsed(ledger, &key)?;
         } else if let Some(started) = load::<Started>(ledger, &key)?

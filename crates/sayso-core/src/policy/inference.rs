@@ -8,11 +8,45 @@ use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp, Var};
 use super::{Policy, Rule, reads, rule::REVIEW_ACTIONS};
 use crate::{
     facts::FACTS,
+    provenance::{self, RUN},
     tool::{Field, Fields, Shape, Tool},
 };
 
 impl Policy {
-    pub(crate) fn type_facts(&self, mut tool: Tool) -> Tool {
+    /// Gives the tool the types of its facts and of its run's values.
+    pub(crate) fn complete(&self, tool: Tool) -> Tool {
+        let mut tool = self.type_facts(tool);
+        if self.reads_provenance() {
+            let (mut uses, mut values) = (Vec::new(), Fields::default());
+            let names: Vec<_> = tool.groups().chain([tool.name()]).collect();
+            let applies = |rule: &&Rule| {
+                rule.reads_key(RUN)
+                    && rule
+                        .actions()
+                        .is_none_or(|all| all.iter().any(|it| names.contains(&it.eid().as_ref())))
+            };
+            for rule in self.rules.iter().filter(applies) {
+                uses.extend(rule.reads.iter().map(|read| (read.path.clone(), Shape::String)));
+            }
+            self.rules
+                .iter()
+                .filter(applies)
+                .flat_map(|rule| rule.cedar.non_scope_constraints())
+                .for_each(|body| visit(body, Some(Shape::Bool), &tool, &mut uses));
+            for (path, shape) in uses {
+                if let [key, part, name] = &path[..]
+                    && key == RUN
+                    && part == "values"
+                {
+                    values.known.insert(name.clone(), Field::new(shape, true));
+                }
+            }
+            tool.provenance_fields = provenance::fields(&tool, values);
+        }
+        tool
+    }
+
+    fn type_facts(&self, mut tool: Tool) -> Tool {
         if tool.facts().is_empty() {
             return tool;
         }
@@ -39,7 +73,7 @@ impl Policy {
                 .into_iter()
                 .for_each(|body| visit(body, Some(Shape::Bool), &tool, &mut uses));
             uses.into_iter()
-                .filter(|(path, _)| !is_tested(path))
+                .filter(|(path, _)| path[0] == FACTS && !is_tested(path))
                 .for_each(|(path, shape)| give(&mut fields, &path[1..], shape));
         }
         tool.fact_fields = fields;
@@ -50,8 +84,9 @@ impl Policy {
 /// Notes each read of a fact whose type follows from its place. `expected` is the type of `expr`, if known.
 fn visit(expr: &Expr, expected: Option<Shape>, tool: &Tool, uses: &mut Vec<(Vec<String>, Shape)>) {
     if let Some((var, read)) = reads::access(expr) {
-        let is_fact =
-            var == Var::Context && read.uses_value && read.path.first().is_some_and(|key| key == FACTS);
+        let is_fact = var == Var::Context
+            && read.uses_value
+            && read.path.first().is_some_and(|key| key == FACTS || key == RUN);
         return uses.extend(expected.filter(|_| is_fact).map(|shape| (read.path, shape)));
     }
     let of = |expr: &Expr| type_of(expr, tool);

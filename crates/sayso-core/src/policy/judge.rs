@@ -9,7 +9,10 @@ use super::{
     request::{Attributes, Stage},
     values::Misfits,
 };
-use crate::facts::FACTS;
+use crate::{
+    facts::FACTS,
+    provenance::{ORIGIN, RUN},
+};
 
 /// What policy says of a call.
 pub enum Judgement<'p> {
@@ -66,6 +69,21 @@ impl Policy {
             (true, false) => Judgement::Allow(self.numbered(permits)),
             (true, true) => Judgement::Deny { resource: 0, cause: Denial::NoPermit(Vec::new()) },
         }
+    }
+
+    /// The permits that hold with or without an approval, and whether a permit needs one. None if the request is forbidden.
+    pub(super) fn permits(
+        &self,
+        stage: &Stage,
+        numbers: &[usize],
+        context: &Attributes,
+        misfits: &Misfits<'_>,
+    ) -> Option<(Vec<&Rule>, bool)> {
+        let [alone, approved] = [false, true]
+            .map(|approved| self.holding(&stage.evaluator(context, approved), numbers, (misfits, true)).ok());
+        let (alone, approved) = (alone?, approved.filter(|it| it.forbids.is_empty())?);
+        let asks = alone.permits.is_empty() && !approved.permits.is_empty();
+        Some((self.numbered(if asks { approved.permits } else { alone.permits }), asks))
     }
 
     /// Whether a person may act on this call: by the permits that say so, for each of its resources.
@@ -142,7 +160,7 @@ impl Policy {
         let mut holding = Holding::default();
         for &number in candidates {
             let rule = &self.rules[number];
-            if !has_facts && rule.reads_key(FACTS) {
+            if !has_facts && [FACTS, ORIGIN, RUN].iter().any(|key| rule.reads_key(key)) {
                 holding.permits.extend((rule.is_permit() && in_scope(evaluator, rule)).then_some(number));
                 continue;
             }

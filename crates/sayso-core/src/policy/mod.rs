@@ -16,7 +16,10 @@ mod spelling;
 pub(crate) mod validate;
 mod values;
 
+use std::collections::BTreeSet;
+
 use self::index::Index;
+pub(crate) use self::simple::literal;
 pub use self::{
     judge::{Denial, Judgement},
     outlook::Outlook,
@@ -25,18 +28,44 @@ pub use self::{
     schema::schema_text,
     simple::SimpleCase,
 };
-use crate::{Problems, SourceFile, tool::agent};
+use crate::{
+    Problems, SourceFile,
+    provenance::{ORIGIN, RUN},
+    tool::agent,
+};
 
 pub struct Policy {
     rules: Vec<Rule>,
     index: Index,
+    /// The arguments whose origins some rule reads.
+    traced: BTreeSet<String>,
+    reads_origin: bool,
+    reads_run: bool,
 }
 
 impl Policy {
     /// Checks the syntax only. [`Applied::problems`](crate::Applied::problems) holds it against the tools.
     pub fn parse(files: &[SourceFile]) -> Result<Self, Problems> {
         let rules = rule::parse(files)?;
-        Ok(Self { index: Index::new(&rules), rules })
+        let traced = rules
+            .iter()
+            .flat_map(|rule| rule.paths_under(ORIGIN))
+            .filter_map(|path| path.first().cloned())
+            .collect();
+        let [reads_origin, reads_run] = [ORIGIN, RUN].map(|key| rules.iter().any(|rule| rule.reads_key(key)));
+        Ok(Self { index: Index::new(&rules), rules, traced, reads_origin, reads_run })
+    }
+
+    pub(crate) fn traced(&self) -> &BTreeSet<String> {
+        &self.traced
+    }
+
+    pub(crate) fn reads_provenance(&self) -> bool {
+        self.reads_origin || self.reads_run
+    }
+
+    pub(crate) fn reads_run(&self) -> bool {
+        self.reads_run
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -52,7 +81,7 @@ impl Policy {
     }
 
     /// The callers that some forbid names, each once.
-    pub fn forbidden_callers(&self) -> std::collections::BTreeSet<&str> {
+    pub fn forbidden_callers(&self) -> BTreeSet<&str> {
         let forbids = self.rules.iter().filter(|rule| !rule.is_permit());
         forbids.flat_map(|rule| spelling::entities_in(rule, &names::CALLER)).map(|(name, _)| name).collect()
     }

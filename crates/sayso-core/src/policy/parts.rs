@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Denial, Judgement, Request, Rule, Subject,
     judge::Allowed,
+    request::{Attributes, Stage},
     values::{self, Misfits},
 };
 use crate::{
@@ -13,6 +14,8 @@ use crate::{
     parts::{self, Part, Weight, What},
     tool::{Tool, agent},
 };
+
+type Grounds<'p> = Option<(Vec<&'p Rule>, bool)>;
 
 impl Applied {
     /// One request for each resource, or for each part; the strictest verdict wins.
@@ -67,6 +70,7 @@ impl Applied {
             parts: &[file],
             args: &json!({}),
             facts: None,
+            provenance: None,
             environment,
             now,
         };
@@ -77,14 +81,44 @@ impl Applied {
         }
     }
 
-    /// `args` is a copy of the call's, to work in.
+    /// For learning: each part, or else each resource, with the tool that it is judged as and its [permits](super::Policy::permits).
+    pub(crate) fn grounds<'a>(
+        &'a self,
+        request: &Request<'a>,
+    ) -> Vec<(Option<&'a Part>, &'a Tool, Grounds<'a>)> {
+        let (policy, mut args) = (self.policy(), request.args.clone());
+        let of_resource = |resource| {
+            let numbers =
+                policy.index.find(&request.subject.scope(&request.subject.actions(), Some(resource)));
+            let (context, misfits) = request.context(&policy.numbered(numbers.clone()));
+            policy.permits(&request.subject.stage(resource).ok()?, &numbers, &context, &misfits)
+        };
+        let whole = request
+            .resources
+            .iter()
+            .filter(|_| request.parts.is_empty())
+            .map(|it| (None, request.subject.tool, of_resource(it)));
+        let of_part = |part| {
+            let grounds = self.with_part(request, part, &mut args, |stage, numbers, context, misfits| {
+                policy.permits(stage, numbers, context, misfits)
+            });
+            (Some(part), self.tool_of(request.subject.tool, part), grounds.ok().flatten())
+        };
+        whole.chain(request.parts.iter().map(of_part)).collect()
+    }
+
     fn judge_part(
         &self,
         request: &Request<'_>,
         part: &Part,
         args: &mut Value,
     ) -> Result<Allowed, Denial<'_>> {
-        let (own, policy) = (request.subject.tool, self.policy());
+        self.with_part(request, part, args, |stage, numbers, context, misfits| {
+            self.policy().judge_one(stage, numbers, context, (misfits, request.facts.is_some()))
+        })?
+    }
+
+    fn tool_of<'a>(&'a self, own: &'a Tool, part: &Part) -> &'a Tool {
         // A coding agent's files and addresses are judged alike, whichever of its tools reaches them.
         let other = match (&part.what, part.effect) {
             (What::File(_), Effect::Read) => Some(agent::READ),
@@ -92,8 +126,19 @@ impl Applied {
             (What::Address, _) => Some(agent::FETCH),
             _ => None,
         };
-        let tool: &Tool =
-            other.filter(|_| own.is_agent()).and_then(|name| self.tool(name)).map_or(own, |it| it);
+        other.filter(|_| own.is_agent()).and_then(|name| self.tool(name)).map_or(own, |it| it)
+    }
+
+    /// Makes a part's request. `args` is a copy of the call's, to work in.
+    fn with_part<T>(
+        &self,
+        request: &Request<'_>,
+        part: &Part,
+        args: &mut Value,
+        judge: impl FnOnce(&Stage, &[usize], &Attributes, &Misfits<'_>) -> T,
+    ) -> Result<T, Denial<'_>> {
+        let (own, policy) = (request.subject.tool, self.policy());
+        let tool = self.tool_of(own, part);
         let name = tool.split().map_or("", |(name, ..)| name);
         let origin =
             part.of.and_then(|at| request.parts.get(at)).filter(|_| !matches!(part.what, What::Command(_)));
@@ -117,7 +162,7 @@ impl Applied {
             );
         }
         let stage = subject.stage(&part.resource).map_err(|error| Denial::Failed { rule: None, error })?;
-        policy.judge_one(&stage, &numbers, &context, (&misfits as &Misfits<'_>, request.facts.is_some()))
+        Ok(judge(&stage, &numbers, &context, &misfits))
     }
 }
 

@@ -15,7 +15,9 @@ use super::{
     names::{self, uid},
     values::{self, Misfits},
 };
-use crate::{Source, Timestamp, config::Effect, facts::FACTS, parts::Part, tool::Tool};
+use crate::{
+    Source, Timestamp, config::Effect, facts::FACTS, parts::Part, provenance::Provenance, tool::Tool,
+};
 
 /// Who would call what: all that is known before there is a call.
 #[derive(Clone, Copy)]
@@ -37,6 +39,8 @@ pub struct Request<'a> {
     /// None before they are fetched. A rule that reads them then counts as a permit that holds, or as a
     /// forbid that does not.
     pub facts: Option<&'a serde_json::Value>,
+    /// Like the facts, it is not yet there when a call is first looked at.
+    pub provenance: Option<&'a Provenance>,
     pub environment: &'a str,
     pub now: Timestamp,
 }
@@ -115,6 +119,23 @@ impl<'a> Request<'a> {
             .iter()
             .filter(|fact| self.facts.is_some_and(|facts| facts.get(&fact.name).is_none()));
         misfits.extend(absent.map(|fact| vec![FACTS, fact.name.as_str()]));
+        // Left out, these make the rules that read them fail, which denies.
+        let fields = &tool.provenance_fields;
+        for (key, value) in self
+            .provenance
+            .filter(|_| fields.known.keys().any(|key| is_read(key)))
+            .into_iter()
+            .flat_map(|it| it.context(fields))
+        {
+            context.extend(
+                fields
+                    .known
+                    .get(key)
+                    .filter(|_| is_read(key))
+                    .and_then(|it| values::whole(&it.shape, &value))
+                    .map(|it| (key, it)),
+            );
+        }
         if is_read("now") {
             // Left out, it makes the rules that read it fail, which denies.
             context.extend(values::datetime(self.now).map(|now| ("now", now)));

@@ -84,6 +84,27 @@ impl Rule {
             .filter_map(move |read| read.path.split_first().filter(|(first, _)| *first == key).map(|it| it.1))
     }
 
+    pub(crate) fn governs_approvers(&self) -> bool {
+        self.actions().into_iter().flatten().any(|it| REVIEW_ACTIONS.contains(&it.eid().as_ref()))
+    }
+
+    pub(crate) fn needs_approval(&self) -> bool {
+        self.reads_key("approved")
+    }
+
+    /// All that it asks beyond a principal and an action, as one expression. None if that is nothing.
+    pub(crate) fn conditions(&self) -> Option<String> {
+        let resource = self.cedar.template().resource_constraint();
+        let scope = (*resource.as_inner() != ast::PrincipalOrResourceConstraint::Any)
+            .then(|| resource.as_expr().to_string());
+        let all: Vec<_> = scope
+            .into_iter()
+            .chain(self.cedar.non_scope_constraints().map(ToString::to_string))
+            .filter(|it| it != "true")
+            .collect();
+        if all.len() > 1 { Some(format!("({})", all.join(") && ("))) } else { all.into_iter().next() }
+    }
+
     /// Whether it can permit a command whose doings cannot be known: it names that very command, or looks at `known`.
     pub(super) fn vouches(&self) -> bool {
         matches!(self.cedar.template().resource_constraint().as_inner(), ast::PrincipalOrResourceConstraint::Eq(_))

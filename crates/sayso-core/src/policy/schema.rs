@@ -70,6 +70,9 @@ impl Builder {
 pub(super) fn context_of_call(tool: &Tool) -> Fields {
     let mut context = context_of(tool.args(), tool.fact_fields());
     context.known.extend(crate::parts::details(tool).known);
+    let unread =
+        tool.provenance_fields.known.is_empty().then(|| crate::provenance::fields(tool, Fields::default()));
+    context.known.extend(unread.unwrap_or_else(|| tool.provenance_fields.clone()).known);
     context
 }
 

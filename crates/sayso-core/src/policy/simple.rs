@@ -69,6 +69,6 @@ impl SimpleCase<'_> {
 }
 
 /// Cedar's string escapes are Rust's.
-fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     format!("\"{}\"", text.escape_debug())
 }

@@ -149,7 +149,11 @@ fn of_read(read: &Read, contexts: &[&Fields], complete: bool) -> Option<Problem>
                 ),
             ),
         };
-        if depth == 0 && !fields.is_empty() && name != "args" && name != FACTS || records.is_empty() {
+        if depth == 0
+            && !fields.is_empty()
+            && !["args", FACTS, crate::provenance::ORIGIN].contains(&name.as_str())
+            || records.is_empty()
+        {
             // What is neither an argument nor a fact has a fixed type, which Cedar checks.
             return None;
         } else if fields.iter().any(|field| field.secret) {

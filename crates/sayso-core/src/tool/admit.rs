@@ -20,6 +20,9 @@ pub const MAX_RESOURCES: usize = 1000;
 const MAX_KEY: usize = 255;
 const REDACTED: &str = "[secret]";
 
+/// A run's masked values, and the values in a proposal that its user typed.
+pub(crate) type Known<'a> = (Option<&'a Vault>, &'a [String]);
+
 pub struct Admitted {
     /// Always an object.
     pub args: Value,
@@ -168,8 +171,19 @@ impl Tool {
         found
     }
 
+    /// What a proposal has where a handle of this run should be, and is not.
+    pub fn in_place_of_handles(&self, args: &Object, vault: &Vault) -> Vec<String> {
+        let mut found = Vec::new();
+        for (field, value) in
+            args.iter().filter_map(|(name, value)| Some((self.args.known.get(name)?, value)))
+        {
+            collect_field(field, value, &mut found);
+        }
+        found.into_iter().filter(|(kind, it)| vault.unmask(it, Some(kind)).is_none()).map(|it| it.1).collect()
+    }
+
     /// Puts the real values in place of the handles, in the arguments that are declared to take them.
-    pub(crate) fn unmask(&self, args: &mut Object, vault: Option<&Vault>) -> Result<(), Refusal> {
+    pub(crate) fn unmask(&self, args: &mut Object, vault: Known<'_>) -> Result<(), Refusal> {
         unmask_fields(&self.args, args, vault)
             .map_err(|fault| Refusal::new(Reason::UnknownHandle, fault.to_string()))
     }
@@ -231,7 +245,7 @@ fn normalise(shape: &Shape, value: &mut Value, site: Site<'_>) -> Result<(), Fau
     }
 }
 
-fn unmask_fields(fields: &Fields, object: &mut Object, vault: Option<&Vault>) -> Result<(), Fault> {
+fn unmask_fields(fields: &Fields, object: &mut Object, vault: Known<'_>) -> Result<(), Fault> {
     object.iter_mut().try_for_each(|(name, value)| {
         let unmasked = fields.known.get(name).map_or(Ok(()), |field| unmask(field, value, vault));
         unmasked.map_err(|fault| fault.under(name))
@@ -239,19 +253,24 @@ fn unmask_fields(fields: &Fields, object: &mut Object, vault: Option<&Vault>) ->
 }
 
 /// Whatever is not a handle is refused alike, so that trying a real value tells nothing.
-fn unmask(field: &Field, value: &mut Value, vault: Option<&Vault>) -> Result<(), Fault> {
+fn unmask(field: &Field, value: &mut Value, vault: Known<'_>) -> Result<(), Fault> {
     match (&field.handle, field.shape.item(), &mut *value) {
         (_, _, Value::Null) => Ok(()),
         (Some(_), _, Value::Array(items)) | (_, Shape::Record(_), Value::Array(items)) => {
             items.iter_mut().try_for_each(|item| unmask(field, item, vault))
         }
+        (Some(_), _, given)
+            if json::scalar_text(given).is_some_and(|it| vault.1.iter().any(|typed| *typed == it)) =>
+        {
+            Ok(())
+        }
         (Some(kind), shape, handle) => {
             let real =
-                handle.as_str().zip(vault).and_then(|(handle, vault)| vault.unmask(handle, Some(kind)));
+                handle.as_str().zip(vault.0).and_then(|(handle, vault)| vault.unmask(handle, Some(kind)));
             let real = real.ok_or_else(|| Fault {
                 path: Vec::new(),
                 complaint: format!(
-                    "takes only a handle of the kind `{kind}`, exactly as a result in this run showed it"
+                    "takes only a handle of the kind `{kind}`, exactly as a result in this run showed it, or a value that the user typed"
                 ),
             })?;
             let bare = matches!(shape, Shape::Long | Shape::Decimal | Shape::Bool)
@@ -264,17 +283,21 @@ fn unmask(field: &Field, value: &mut Value, vault: Option<&Vault>) -> Result<(),
     }
 }
 
+fn collect_field(field: &Field, value: &Value, found: &mut Vec<(String, String)>) {
+    match (field.shape.item(), field.handle.as_deref()) {
+        (_, kind @ Some(_)) => collect_unmasked(&Fields::default(), kind, value, found),
+        (Shape::Record(inner), None) => collect_unmasked(inner, None, value, found),
+        _ => {}
+    }
+}
+
 fn collect_unmasked(fields: &Fields, kind: Option<&str>, value: &Value, found: &mut Vec<(String, String)>) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_unmasked(fields, kind, item, found)),
         Value::Object(members) => {
             for (field, value) in members.iter().filter_map(|(name, it)| Some((fields.known.get(name)?, it)))
             {
-                match (field.shape.item(), field.handle.as_deref()) {
-                    (_, kind @ Some(_)) => collect_unmasked(&Fields::default(), kind, value, found),
-                    (Shape::Record(inner), None) => collect_unmasked(inner, None, value, found),
-                    _ => {}
-                }
+                collect_field(field, value, found);
             }
         }
         _ => found.extend(kind.zip(json::scalar_text(value)).map(|(kind, it)| (kind.into(), it.into()))),

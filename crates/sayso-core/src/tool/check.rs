@@ -35,6 +35,13 @@ pub(crate) fn config_problems(applied: &Applied, file: Option<&SourceFile>) -> V
             report(&["tools", pattern, "args", name], problem);
         } else if let Some(problem) = table.mask.keys().find_map(|path| unknown_field(path, &tools)) {
             report(&["tools", pattern, "mask"], problem);
+        } else if let Some(problem) =
+            table.vouches.iter().chain(table.binds.values()).find_map(|path| unknown_field(path, &tools))
+        {
+            report(
+                &["tools", pattern],
+                Problem { message: problem.message.replace("masks nothing", "selects nothing"), ..problem },
+            );
         }
     }
     for (name, budget) in &applied.config().budgets {

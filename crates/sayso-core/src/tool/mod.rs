@@ -58,6 +58,8 @@ pub struct Tool {
     facts: Vec<Fact>,
     /// The facts as rules see them: what is declared, and what the rules' use of the rest implies.
     pub(crate) fact_fields: Fields,
+    /// `context.origin` and `context.run` as its rules see them. Empty if no rule reads either.
+    pub(crate) provenance_fields: Fields,
     masks: Masks,
     /// Compiled on first use, so that start-up does not pay for tools that are never called.
     validator: OnceLock<Result<jsonschema::Validator, String>>,
@@ -157,6 +159,7 @@ impl Tool {
         merged.resource = merged.resource.take().or(whole.map(|template| OneOrMany(vec![template])));
         Self {
             split,
+            provenance_fields: Fields::default(),
             facts,
             fact_fields: Fields { known, open: false },
             masks: Masks::new(&merged.mask, &merged.mask_patterns, &config.patterns),
@@ -259,7 +262,10 @@ impl Tool {
 
     /// Whether one person's approval is all that stands between a call that asks and its running.
     pub fn needs_only_one_yes(&self) -> bool {
-        self.config.approval.count() == 1 && self.budgets.is_empty() && !self.has_locks()
+        self.config.approval.count() == 1
+            && self.budgets.is_empty()
+            && self.config.labels.is_empty()
+            && !self.has_locks()
     }
 
     pub(crate) fn budgets(&self) -> &[(String, Budget)] {

@@ -110,6 +110,10 @@ impl Shape {
         if let Self::Set(item) = self { item.item() } else { self }
     }
 
+    pub(crate) fn member(&self, name: &str) -> Option<&Self> {
+        if let Self::Record(fields) = self { fields.known.get(name).map(|field| &field.shape) } else { None }
+    }
+
     fn item_mut(&mut self) -> &mut Self {
         if let Self::Set(item) = self { item.item_mut() } else { self }
     }

@@ -9,6 +9,7 @@ use sayso_core::{
         status::{self, Status},
     },
     policy::Rule,
+    provenance::{Origin, Target},
 };
 use sayso_evidence::Leaf;
 use sayso_store::audit;
@@ -70,6 +71,16 @@ pub fn list_of(names: &[String]) -> Markup {
     html! { @for name in names { div { (code(name)) } } }
 }
 
+pub fn origins(targets: &[Target], labels: &[String]) -> Markup {
+    let mood = |target: &Target| if target.origin == Origin::Unknown { "badge wary" } else { "badge good" };
+    html! {
+        @if !targets.is_empty() {
+            (field("Where targets came from", Derived, html! { @for it in targets { div { span class=(mood(it)) { (it.origin.as_str()) } " " (text(&it.arg)) " " (string(&it.value, "string")) } } }))
+        }
+        @if !labels.is_empty() { (field("The run’s labels", Derived, list_of(labels))) }
+    }
+}
+
 fn proposal(decision: &RecordedDecision, first: &RecordedDecision, hidden: Option<&str>) -> Markup {
     let inputs = &decision.inputs;
     html! { dl {
@@ -77,6 +88,7 @@ fn proposal(decision: &RecordedDecision, first: &RecordedDecision, hidden: Optio
             @if inputs.args.is_some() { (field("Arguments", Declared, json(&decision.args()))) }
             @else { (missing("Arguments", "None were recorded, since the call was not admitted.")) }
             @if !inputs.resources.is_empty() { (field("Resource", Derived, list_of(&inputs.resources))) }
+            @if let Some(known) = &inputs.provenance { (origins(&known.targets, &Vec::from_iter(known.run.labels.clone()))) }
             @if let Some(environment) = &inputs.environment { (field("Environment", Derived, text(environment))) }
             @if let Some(words) = inputs.justification.as_ref().or(first.inputs.justification.as_ref()) {
                 (field("The agent says", Declared, string(words, "said")))

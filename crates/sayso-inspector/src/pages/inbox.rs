@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     Content, Fault, Made,
-    action::{NONE, NOT_YOURS, list_of},
+    action::{NONE, NOT_YOURS, list_of, origins},
 };
 use crate::{
     Scene,
@@ -133,6 +133,7 @@ fn whole(call: &Briefing) -> Markup {
     html! {
         (field("Arguments", Declared, json(&call.args)))
         (field("Resource", Derived, html! { (list_of(&call.resources)) }))
+        (origins(&call.targets, &call.labels))
         @if let Some(environment) = &call.environment { (field("Environment", Derived, text(environment))) }
         @if let Some(facts) = &call.facts { (field("Facts", Observed, json(facts))) }
         @for claim in &call.expect { (field("It claims", Declared, code(&claim.to_string()))) }

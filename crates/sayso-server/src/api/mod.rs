@@ -5,6 +5,7 @@ mod grants;
 mod hosted;
 mod lookups;
 mod reviews;
+mod runs;
 mod shapes;
 
 use std::{
@@ -41,7 +42,7 @@ type Handled = Result<Response<Body>, Refused>;
         actions::propose, actions::show, actions::tools,
         reviews::list, reviews::approve, reviews::reject, reviews::revoke, reviews::reconcile,
         grants::delegate, grants::show, grants::revoke, grants::collect, grants::context, grants::publish, grants::spend,
-        hosted::register, hosted::report, lookups::report,
+        hosted::register, hosted::report, lookups::report, runs::prompt, runs::bind,
     )
 )]
 struct Document;
@@ -75,7 +76,9 @@ pub async fn handle(gateway: &Arc<Gateway>, lookups: &Lookups, request: Request<
         ["actions"] | ["actions", _, "approve" | "reject" | "revoke" | "reconcile" | "outcome"] => {
             Method::POST
         }
-        ["grants" | "artifacts" | "spend"] | ["grants", _, "revoke"] | ["lookups", _] => Method::POST,
+        ["grants" | "artifacts" | "spend" | "prompts" | "values"]
+        | ["grants", _, "revoke"]
+        | ["lookups", _] => Method::POST,
         ["actions" | "grants", _]
         | ["grants", _, "artifact"]
         | ["tools" | "approvals" | "context" | "openapi.json"] => Method::GET,
@@ -124,6 +127,8 @@ async fn handle_other(call: Call<'_>, steps: &[&str]) -> Handled {
         ["actions", action, _] => hosted::report(call, id(action)?).await,
         ["lookups", id] => lookups::report(call, id).await,
         ["tools", name] => hosted::register(call, name).await,
+        ["prompts"] => runs::prompt(call).await,
+        ["values"] => runs::bind(call).await,
         ["tools"] => actions::tools(call).await,
         ["approvals"] => reviews::list(call).await,
         _ => Ok(document()),

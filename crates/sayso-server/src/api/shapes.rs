@@ -84,7 +84,7 @@ impl<'a> Action<'a> {
             permit: reply.permit.as_ref().map(|permit| Permit {
                 args: permit.call().args_json(),
                 deadline: permit.deadline(),
-                keep: permit.is_single(),
+                keep: permit.wants_result(),
             }),
             call: None,
             receipt: reply.receipt(),

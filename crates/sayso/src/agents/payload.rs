@@ -78,6 +78,13 @@ impl Payload {
         }
     }
 
+    /// Empty for a sub-agent's prompt, and for one that the host wrote itself, which starts with a tag.
+    pub fn users_words(&self) -> &str {
+        text(&self.0, &["prompt"])
+            .filter(|it| self.0["agent_id"].is_null() && !it.trim_start().starts_with('<'))
+            .unwrap_or_default()
+    }
+
     /// The host's session.
     pub fn run(&self) -> String {
         match text(&self.0, &["session_id", "conversation_id"]) {

@@ -109,6 +109,9 @@ fn tell(
     rows("resource", &mut inputs.resources.iter().map(String::as_str))?;
     rows("environment", &mut inputs.environment.as_deref().into_iter())?;
     let texts = |label, texts: Vec<String>| rows(label, &mut texts.iter().map(String::as_str));
+    texts("target", inputs.provenance.iter().flat_map(|it| &it.targets).map(ToString::to_string).collect())?;
+    let history = inputs.provenance.as_ref().map(|it| serde_json::to_string(&it.run)).transpose()?;
+    texts("its run", history.into_iter().filter(|it| it != "{}").collect())?;
     texts("claims", inputs.expect.iter().map(ToString::to_string).collect())?;
     texts("fetched", inputs.fetches.iter().map(ToString::to_string).collect())?;
     rows("facts", &mut inputs.facts.as_ref().map_or(String::new(), |facts| format!("{facts:#}")).lines())?;

@@ -160,7 +160,9 @@ async fn decide(
         return Ok(Answer::NoObjection);
     }
     match event {
-        Event::Prompt => Ok(runtime.prompted(&caller).await.map(|()| Answer::NoObjection)?),
+        Event::Prompt => {
+            Ok(runtime.prompt(&caller, payload.users_words(), true).await.map(|()| Answer::NoObjection)?)
+        }
         Event::Other => Ok(Answer::NoObjection),
         Event::After => {
             let Some(id) = runtime.after_tool(&caller, &payload.call(), payload.cause()).await? else {

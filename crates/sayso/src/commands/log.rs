@@ -241,7 +241,9 @@ impl Printer<'_> {
                     field("by")
                 ),
             ),
-            Ok(Kind::Prompt) => paint(DIM, &format!("to {}, in the run {}", field("caller"), field("run"))),
+            Ok(Kind::Prompt | Kind::Values) => {
+                paint(DIM, &format!("to {}, in the run {}", field("caller"), field("run")))
+            }
             Ok(Kind::Halt) => {
                 let scope: Scope = serde_json::from_str(&field("scope")).unwrap_or_default();
                 paint(PLAIN, &format!("{} {scope}, by {}", field("act"), field("by")))

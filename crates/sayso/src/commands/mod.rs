@@ -12,6 +12,7 @@ pub mod halt;
 pub mod hook;
 pub mod init;
 pub mod key;
+pub mod learn;
 pub mod log;
 pub mod prove;
 pub mod replay;
@@ -52,6 +53,7 @@ pub async fn run(Cli { global, command }: Cli) -> Result {
         Command::Init(_) | Command::Hook(_) | Command::Worker { .. } | Command::Confine { .. } => Ok(()),
         Command::Check(args) => check::run(project, args).await,
         Command::Apply(args) => apply::run(project, args).await,
+        Command::Learn(args) => learn::run(project, &args),
         Command::Allow(args) => simple::run(project, Verdict::Allow, args).await,
         Command::Ask(args) => simple::run(project, Verdict::Ask, args).await,
         Command::Deny(args) => simple::run(project, Verdict::Deny, args).await,

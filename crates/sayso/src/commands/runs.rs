@@ -38,7 +38,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Revoke a run's grants, withdraw its requests for approval and forget its handles
+    /// Revoke a run's grants, withdraw its requests for approval and forget its handles, labels and values
     End { name: String },
 }
 

@@ -17,7 +17,7 @@ pub use super::attempts::{EarlierCall, OpenCall};
 use super::{
     Kind, Ledger, Process, RecordedDecision, Result, View, append, approvals, by_caller, erasure,
     grants::{self, Recipient},
-    leaf, leaf_of_grant, leases, load, meters, save,
+    leaf, leaf_of_grant, leases, load, memory, meters, save,
 };
 use crate::{
     Caller, GrantId, Reason, Refusal, Timestamp,
@@ -176,7 +176,7 @@ pub struct Closure {
     pub requests: usize,
 }
 
-/// Ends any run: revokes its grants, withdraws its requests for approval and forgets its handles.
+/// Ends any run: revokes its grants, withdraws its requests for approval and forgets its handles and its history.
 pub fn end(ledger: &mut dyn Ledger, caller: &str, run: &str, by: &str) -> Result<Closure> {
     let mut closure = Closure::default();
     for root in
@@ -194,6 +194,7 @@ pub fn end(ledger: &mut dyn Ledger, caller: &str, run: &str, by: &str) -> Result
     }
     let scope = erasure::Scope { caller: Some(caller.into()), run: Some(run.into()), before: None };
     erasure::erase_handles(ledger, &scope, by)?;
+    memory::end(ledger, &Caller::local(caller).in_run(run));
     let (key, mut payload) = (key(caller, run), json!({ "by": by }));
     let entry = load::<Entry>(ledger, &key)?;
     if entry.as_ref().is_some_and(|entry| entry.is_over) {
