@@ -10,6 +10,7 @@ mod http;
 mod inspector;
 mod listings;
 mod membrane;
+mod provenance;
 mod rig;
 mod sections;
 mod stats;

@@ -15,7 +15,7 @@ use crate::{
 
 type Section = fn(&Rig) -> Result;
 
-pub const ALL: [(&str, Section); 12] = [
+pub const ALL: [(&str, Section); 13] = [
     ("latency", latency),
     ("rate", rate),
     ("rules", rules),
@@ -28,6 +28,7 @@ pub const ALL: [(&str, Section); 12] = [
     ("governor", governor::cost),
     ("inspector", inspector::cost),
     ("hooks", crate::hooks::cost),
+    ("provenance", crate::provenance::cost),
 ];
 
 pub const RULES: usize = 100;

@@ -199,6 +199,7 @@ impl ToolConfig {
     pub(crate) fn masks_anything(&self) -> bool {
         !(self.mask.is_empty()
             && self.mask_patterns.is_empty()
+            && self.args.values().all(|arg| arg.handle.is_none())
             && self.facts.values().all(|fact| fact.mask.is_empty()))
     }
 

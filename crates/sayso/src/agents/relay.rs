@@ -90,6 +90,7 @@ impl Outside {
                 command
                     .args(["hook", host.client().name])
                     .args(answers_prompts.then_some("--answer-prompts"));
+                command.env(crate::commands::hook::RELAYED, "1");
                 command.env(crate::commands::hook::ATTENDED, if is_unattended { "0" } else { "1" });
                 host.client().name
             }

@@ -26,6 +26,8 @@ use crate::{
 
 /// Claude Code sets it to 0 where nobody could answer a prompt.
 pub const ATTENDED: &str = "CLAUDE_CODE_SESSION_ATTENDED";
+/// Set for a hook whose input came out of the sandbox, where any program could have written it.
+pub const RELAYED: &str = "SAYSO_HOOK_RELAYED";
 /// How an answer starts that is no verdict.
 pub const FAILED: &str = "sayso could not decide";
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -94,6 +96,10 @@ fn end_with(output: &[u8]) -> ! {
     exit(if io::stdout().write_all(output).and_then(|()| io::stdout().flush()).is_ok() { 0 } else { 2 })
 }
 
+fn is_unattended() -> bool {
+    std::env::var(ATTENDED).is_ok_and(|it| it == "0")
+}
+
 fn run(global: Global, args: &Args) -> Result<Answer> {
     let mut input = Vec::new();
     if io::stdin().take(MAX_INPUT as u64 + 1).read_to_end(&mut input)? > MAX_INPUT {
@@ -103,7 +109,7 @@ fn run(global: Global, args: &Args) -> Result<Answer> {
     let (host, event) = (if payload.is_cursors() { Host::Cursor } else { args.host }, payload.event());
     *ASKED.lock() = (host, event);
     debug_assert!(std::env::var_os("SAYSO_HOOK_PANICS").is_none(), "as a test asked");
-    let is_unattended = std::env::var(ATTENDED).is_ok_and(|it| it == "0");
+    let is_unattended = is_unattended();
     if relay::is_inside() {
         let (request, mut output) = (
             Request::Hook { host: args.host, answers_prompts: args.answer_prompts, is_unattended },
@@ -161,7 +167,9 @@ async fn decide(
     }
     match event {
         Event::Prompt => {
-            Ok(runtime.prompt(&caller, payload.users_words(), true).await.map(|()| Answer::NoObjection)?)
+            let is_typed = std::env::var_os(RELAYED).is_none() && !is_unattended();
+            let words = if is_typed { payload.users_words() } else { "" };
+            Ok(runtime.prompt(&caller, words, true).await.map(|()| Answer::NoObjection)?)
         }
         Event::Other => Ok(Answer::NoObjection),
         Event::After => {

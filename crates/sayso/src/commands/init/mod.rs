@@ -1,6 +1,7 @@
 //! `sayso init`
 
 mod journal;
+mod packs;
 mod plan;
 mod starter;
 

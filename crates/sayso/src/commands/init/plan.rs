@@ -267,7 +267,7 @@ impl Plan {
                     starter::tables(name, &carried.server, definition, &root)
                 );
                 self.files.config = Config::parse(&self.files.config_file)?;
-                self.add_rules(&starter::rule(name));
+                self.add_rules(&starter::rules(name, definition));
             }
             let new = carried.entry(client, entry, &self.program, self.gateway_args(client, name)?);
             let settings = self.settings(&client.servers_file(&root))?;

@@ -9,6 +9,7 @@ use sayso_core::{
 };
 use serde_json::Value;
 
+use super::packs::Pack;
 use crate::agents::payload::PATHS;
 
 pub const CONFIG: &str =
@@ -19,7 +20,7 @@ fn quoted(text: &str) -> String {
     toml::Value::from(text).to_string()
 }
 
-/// A server's table, and one for each tool that it says only reads or that names local files.
+/// A server's table, and one for each tool that it says only reads, that names local files or that its pack knows.
 pub fn tables(
     name: &str,
     server: &ServerConfig,
@@ -44,25 +45,30 @@ pub fn tables(
     // Another server's `path` may be no file here at all, and would be sent on respelt.
     let base = server.args.iter().find(|arg| root.join(arg).is_dir()).map(String::as_str);
     let base = base.or(server.args.iter().any(|arg| arg.contains("filesystem")).then_some("."));
-    for (tool, entry) in definition.iter().flat_map(|it| &it.tools) {
-        let mut lines = Vec::from_iter(
-            (entry["annotations"]["readOnlyHint"] == true).then(|| "effect = \"read\"".to_owned()),
-        );
+    let pack = definition.and_then(Pack::of);
+    for (tool, entry) in definition.iter().flat_map(|it| &it.tools).filter(|(tool, _)| !tool.contains('*')) {
+        let mut table = toml::Table::new();
+        table
+            .extend((entry["annotations"]["readOnlyHint"] == true).then(|| ("effect".into(), "read".into())));
         let paths = if server.command.is_some() { paths_of(entry) } else { Vec::new() };
-        lines.extend(
-            paths
-                .iter()
-                .zip(base.iter().cycle())
-                .map(|(arg, base)| format!("args.{arg} = {{ type = \"path\", base = {} }}", quoted(base))),
-        );
-        lines.extend((!paths.is_empty()).then(|| {
-            format!(
-                "resource = {}",
-                toml::Value::from(Vec::from_iter(paths.iter().map(|it| format!("{{{it}}}"))))
-            )
-        }));
-        if !lines.is_empty() && !tool.contains('*') {
-            text += &format!("\n[tools.{}]\n{}\n", quoted(&format!("{name}.{tool}")), lines.join("\n"));
+        if !paths.is_empty() {
+            table
+                .insert("resource".into(), Vec::from_iter(paths.iter().map(|it| format!("{{{it}}}"))).into());
+            let typed = |(arg, base): (&&str, &str)| {
+                (arg.to_string(), toml::toml! { type = "path" base = base }.into())
+            };
+            table.insert(
+                "args".into(),
+                toml::Table::from_iter(paths.iter().zip(base.into_iter().cycle()).map(typed)).into(),
+            );
+        }
+        pack.iter().for_each(|pack| pack.declare(tool, entry, &mut table));
+        let args = table.remove("args").and_then(|it| it.try_into::<toml::Table>().ok()).unwrap_or_default();
+        let keys = table.iter().map(|(key, value)| format!("{key} = {value}\n"));
+        let lines: String =
+            keys.chain(args.iter().map(|(arg, value)| format!("args.{arg} = {value}\n"))).collect();
+        if !lines.is_empty() {
+            text += &format!("\n[tools.{}]\n{lines}", quoted(&format!("{name}.{tool}")));
         }
     }
     text
@@ -78,10 +84,11 @@ fn paths_of(tool: &Value) -> Vec<&'static str> {
         .collect()
 }
 
-pub fn rule(server: &str) -> String {
+pub fn rules(server: &str, definition: Option<&ServerDefinition>) -> String {
+    let more = definition.and_then(|it| Some(Pack::of(it)?.rules(server, it))).unwrap_or_default();
     format!(
         "\n// The reads of `{server}` pass and its other tools ask, until `sayso allow {server}.TOOL`.\n\
          @id(\"{server}-reads\")\npermit (principal, action in Action::\"{server}\", resource)\nwhen {{ action in Action::\"read\" }};\n\n\
-         @id(\"{server}-writes-ask\")\npermit (principal, action in Action::\"{server}\", resource)\nwhen {{ context.approved }};\n"
+         @id(\"{server}-writes-ask\")\npermit (principal, action in Action::\"{server}\", resource)\nwhen {{ context.approved }};\n{more}"
     )
 }
