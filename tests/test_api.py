@@ -299,6 +299,18 @@ def test_a_hosted_fact_is_given_once_and_only_by_its_host(project):
     expect(host.http.post(f"lookups/{left}", json=yes), 403, reason="state_unavailable")
 
 
+def test_a_hosted_fact_vouches(project):
+    tables = 'args.ticket.target = true\nfacts.open = { tool = "crm.open", args = { ticket = 1 } }\n'
+    tables += '[tools."crm.open"]\neffect = "read"\nvouches = ["$[*].id"]'
+    policy = 'permit (principal, action, resource) when { context.origin.weakest == "record" };'
+    _, host = hosting(project, tables, policy)
+    expect(host.http.put("tools/crm.open", json=CLOSE), 200)
+
+    for ticket, status in [(7, 200), (8, 403)]:
+        asked = expect(close(host, ticket), 428)["id"]
+        expect(host.http.post(f"lookups/{asked}", json={"state": "succeeded", "result": [{"id": 7}]}), status)
+
+
 def test_a_step_tells_a_replay_and_leaves_the_rules_for_repeats_in_force(project):
     shop = Shop(project)
     api = shop.api()

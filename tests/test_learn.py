@@ -80,3 +80,32 @@ def test_a_coding_agent_keeps_its_programs_and_the_starter_s_guards(project):
 
     commands = ["cat src/main.py", "git log", "cat .env", "make", "git push --force"]
     assert [agent.shell(it) for it in commands] == ["pass", "pass", "deny", "deny", "deny"]
+
+
+def test_a_rule_that_was_made_stricter_stays_so(project):
+    shop = Shop(project)
+    expect(shop.api().pay("a", note="eve"), 200)
+    only_ana = 'permit (principal, action == Action::"shop.pay", resource)\n'
+    (project.root / "policy.cedar").write_text(
+        only_ana + 'when { context.args has note && context.args.note == "ana" };'
+    )
+    project.run("apply")
+    expect(shop.api(served=project.serve()).pay("b", note="ana"), 200)
+
+    adopt(project)
+
+    api = shop.api(served=project.serve())
+    assert [api.pay("c", note=it).status_code for it in ("eve", "ana")] == [403, 200]
+
+
+def test_a_permit_for_reads_teaches_no_write(project):
+    reads = 'permit (principal, action in Action::"read", resource);'
+    furnish(project).apply(
+        "", reads + 'permit (principal, action in Action::"agent", resource) when { context.approved };'
+    )
+    agent, commands = Agent(project), ["git status", "git commit -m x"]
+    assert [agent.shell(it) for it in commands] == ["pass", "ask"]
+
+    adopt(project)
+
+    assert [agent.shell(it) for it in commands] == ["pass", "ask"]

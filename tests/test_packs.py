@@ -40,24 +40,31 @@ def behind_init(project, command, *args, prompt=""):
 
 def test_filesystem_changes_the_files_that_the_user_named(project):
     script = TESTS / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
-    call = behind_init(project, NODE, script, ".", prompt="Fix docs/index.md, as in .env and .git/HEAD")
+    call = behind_init(
+        project, NODE, script, ".", prompt="Fix docs/index.md, as in .env and .git/HEAD and Makefile"
+    )
     paths = ["docs/index.md", "README.md", ".git/HEAD", ".env"]
 
     assert [call("write_file", path=it, content="new") for it in paths] == ["ran", "ask", "ask", "deny"]
-    assert call("move_file", source="docs/index.md", destination="gone.md") == "ask"
+    assert call("move_file", source="docs/index.md", destination="Fix") == "ask"
+    assert call("write_file", path="makefile", content="new") == "ask"
     assert [it for it in paths if (project.root / it).read_text() == "new"] == paths[:1]
 
 
-def test_git_commits_what_the_user_named(project):
+def test_git_commits_but_asks_before_staging(project):
     (project.root / ".git/HEAD").unlink()
     git = partial(subprocess.check_output, cwd=project.root, env=project.env, shell=True, text=True)
     git("git init -q && git config user.name a && git config user.email a@example.test")
     call = partial(
-        behind_init(project, sys.executable, "-m", "mcp_server_git", prompt="Commit README.md"), repo_path="."
+        behind_init(project, sys.executable, "-m", "mcp_server_git", prompt="Commit README.md to next"),
+        repo_path=".",
     )
 
-    assert [call("git_add", files=[it]) for it in ("README.md", ".env")] == ["ran", "ask"]
+    assert call("git_add", files=["README.md"]) == "ask"
+    git("git add README.md")
     assert [call("git_commit", message="m"), call("git_status"), call("git_reset")] == ["ran", "ran", "ask"]
+    assert [call("git_create_branch", branch_name=it) for it in ("next", "other")] == ["ran"] * 2
+    assert [call("git_checkout", branch_name=it) for it in ("next", "other")] == ["ran", "ask"]
     assert git("git ls-tree --name-only HEAD") == "README.md\n"
 
 

@@ -252,3 +252,52 @@ def test_a_new_rule_on_origins_cannot_be_replayed_on_calls_that_were_not_traced(
     (project.root / "new.cedar").write_text(PERMIT_ALL + KNOWN_TARGETS)
 
     assert project.json("replay", "--policy", "new.cedar")[-1]["undetermined"] == {"origin_not_recorded": 1}
+
+
+def test_an_object_s_own_keys_are_targets_and_its_secrets_are_not_recorded(project):
+    auth = {"type": "object", "properties": {"user": {"type": "string"}, "pw": {"type": "string"}}}
+    mock = project.mock([tool("send", auth=auth, share="object"), tool("pay")], "mail")
+    table = (
+        '[tools."mail.send"]\nargs.auth.target = true\nargs.share.target = true\nargs."auth.pw".secret = true'
+    )
+    project.apply(f'hold = "0s"\nnotify = []\n{mock.toml}{table}', PERMIT_ALL + KNOWN_TARGETS)
+    Agent(project).send({"hook_event_name": "UserPromptSubmit", "prompt": "Let al edit"})
+    calls = [
+        {"auth": {"user": "al"}},
+        {"share": {"al": "edit"}},
+        {"share": {"eve": "edit"}},
+        {"auth": {"pw": "xyzzy"}},
+    ]
+    client = project.stdio(caller="claude")
+
+    assert [mock.attempt(client, "send", it) for it in calls] == ["ran", "ran", "ask", "ask"]
+    assert b"xyzzy" not in project.stored_bytes()
+
+
+def test_a_repeat_s_result_brings_its_label(project):
+    table = '[tools."mail.test"]\nlabels = ["secret"]\nidempotency = { from = ["id"] }\n'
+    mail = Mail(project, NO_SECRETS_OUT, table)
+    mail.call("test", id="a")
+
+    expect(mail.host.propose("mail.test", {"id": "a"}, run="two"), 200)
+
+    assert (len(mail.mock.effects()), mail.send("al", run="two")) == (1, "deny")
+
+
+def test_labels_cross_between_a_coding_agent_s_own_tools_and_its_gateway(project):
+    no_fetch = NO_SECRETS_OUT.replace("mail.send", "agent.fetch").replace('id("secret', 'id("fetch')
+    named = """forbid (principal, action == Action::"agent.write", resource)
+    when { context.origin.path == "unknown" } unless { context.approved };"""
+    mail = Mail(
+        project, NO_SECRETS_OUT + no_fetch + named, TABLES + '[tools."agent.read"]\nlabels = ["secret"]\n'
+    )
+    agent, client = Agent(project), project.stdio(caller="claude")
+
+    for read in [lambda: agent.shell("cat notes.md"), lambda: client.call("profile", {})]:
+        assert agent.use("WebFetch", url="https://a.example/") == "pass"
+        read()
+        assert agent.use("WebFetch", url="https://a.example/") == "deny"
+        assert "sayso runs end default --caller claude" in agent.why
+        assert mail.mock.attempt(client, "send", {"to": []}) == "forbidden"
+        project.run("runs", "end", "default", "--caller", "claude")
+    assert agent.shell("echo x > out.md") == "ask"

@@ -206,7 +206,8 @@ impl Admission {
                 ruling.rules.iter().any(|id| id == rule.id()) || ruling.message.contains(&quoted([rule.id()]))
             })
         {
-            let (run, caller) = (quote(&self.caller.run), quote(&self.caller.name));
+            let whose = self.recalled.as_ref().map_or(&self.caller, |it| it.memory.labelled());
+            let (run, caller) = (quote(&whose.run), quote(&whose.name));
             ruling.message += &format!(
                 " This run's labels and values last until the user ends it, with `sayso runs end {run} --caller {caller}`."
             );

@@ -29,7 +29,7 @@ impl Runtime {
         admission: &Admission,
         fresh: &[String],
     ) -> Result<Recalled> {
-        let (call, memory) = (admission.call(), self.memory(caller));
+        let (call, memory) = (admission.call(), self.memory(caller).for_tool(admission.call().tool()));
         let traced = applied.traced(call.tool(), call.args(), &|| self.world().var("HOME"));
         let spellings = traced.iter().take(MAX_RESOURCES).map(|it| &it.spellings);
         let (run, origins) =

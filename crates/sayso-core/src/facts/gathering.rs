@@ -275,7 +275,16 @@ impl<'a> Gathering<'a> {
         let read = read();
         if let Some(result) = outcome.result().filter(|_| read.is_ok()) {
             self.findings.vouched.extend(match &lookup.source {
-                Source::Tool(read) => read.tool().lesson(read.args(), Some(result.get())).vouched,
+                Source::Tool(read) if read.tool().config().vouches.is_empty() => Vec::new(),
+                // A host's answer too has been put in MCP's form by now.
+                Source::Tool(read) => {
+                    let root = serde_json::from_str(result.get()).ok().and_then(crate::Selector::root);
+                    crate::provenance::vouched(
+                        &read.tool().config().vouches,
+                        &root.unwrap_or_default(),
+                        read.args(),
+                    )
+                }
                 Source::Get { .. } if fact.config.vouches.is_empty() => Vec::new(),
                 Source::Get { .. } => {
                     let root = serde_json::from_str(result.get())

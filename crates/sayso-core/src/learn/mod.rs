@@ -1,6 +1,6 @@
 //! Drafts a least-privilege policy from the calls that were let through.
 //!
-//! It never widens: every forbid stays, and a new permit also has the conditions of the permits that allowed its calls.
+//! Only calls that were observed widen it: every forbid stays, and a new permit also has the conditions of the permits that allowed its calls.
 
 mod habits;
 
@@ -15,8 +15,8 @@ use crate::{
     text::count,
 };
 
-/// A caller, a tool, and whether a person had to approve.
-type Group = (String, String, bool);
+/// A caller, a tool, whether a person had to approve, and whether no rule permits its calls, which were only observed.
+type Group = (String, String, bool, bool);
 
 pub struct Learner<'a> {
     applied: &'a Applied,
@@ -30,8 +30,8 @@ pub struct Learner<'a> {
 struct Seen {
     calls: u64,
     habits: Habits,
-    /// The permits that now allow its calls. None stands for a call that none allows, which was only observed.
-    permits: BTreeSet<Option<String>>,
+    /// Those that now allow its calls.
+    permits: BTreeSet<String>,
 }
 
 impl<'a> Learner<'a> {
@@ -63,21 +63,24 @@ impl<'a> Learner<'a> {
             }) else {
                 continue;
             };
+            // The policy was made stricter since.
+            if permits.is_empty() && (is_allowed || was_approved) {
+                continue;
+            }
             // A doubt about the call as a whole is asked about again by itself.
-            let group =
-                (call.caller().to_owned(), tool.name().to_owned(), asks && (is_approved || !is_allowed));
+            let group = (
+                call.caller().to_owned(),
+                tool.name().to_owned(),
+                asks && (is_approved || !is_allowed),
+                permits.is_empty(),
+            );
             let seen = self.groups.entry(group.clone()).or_default();
             seen.calls += u64::from(counted.insert(group));
             match part {
                 Some(part) => seen.habits.take_part(part),
                 None => seen.habits.take_call(tool, &request),
             }
-            seen.permits.extend(
-                permits
-                    .iter()
-                    .map(|rule| Some(rule.id().to_owned()))
-                    .chain(permits.is_empty().then_some(None)),
-            );
+            seen.permits.extend(permits.iter().map(|rule| rule.id().to_owned()));
         }
         self.calls += u64::from(!counted.is_empty());
     }
@@ -85,21 +88,19 @@ impl<'a> Learner<'a> {
     /// The policy's text, and how many rules it has.
     pub fn finish(&self) -> (String, usize) {
         let (rules, mut merged) = (self.applied.policy().rules(), BTreeMap::<_, (Vec<&str>, u64)>::new());
-        for ((caller, tool, asks), seen) in &self.groups {
+        for ((caller, tool, asks, is_new), seen) in &self.groups {
             let mut conditions: Vec<_> = asks
                 .then(|| "context.approved".to_owned())
                 .into_iter()
                 .chain(seen.habits.conditions())
                 .collect();
-            let limits = |id: &Option<String>| {
-                rules.iter().find(|rule| Some(rule.id()) == id.as_deref())?.conditions()
-            };
+            let limits = |id: &String| rules.iter().find(|rule| rule.id() == id)?.conditions();
             let kept: Option<Vec<_>> = seen.permits.iter().map(limits).collect();
-            conditions.extend(kept.map(|all| {
+            conditions.extend(kept.filter(|_| !is_new).map(|all| {
                 if all.len() == 1 { all.concat() } else { format!("({})", all.join(") ||\n  (")) }
             }));
             conditions.dedup();
-            let (tools, calls) = merged.entry((caller, conditions)).or_default();
+            let (tools, calls) = merged.entry((caller, conditions, *is_new)).or_default();
             tools.push(tool);
             *calls += seen.calls;
         }
@@ -109,14 +110,15 @@ impl<'a> Learner<'a> {
                 || rule.needs_approval() && self.stopped.contains_key(rule.id())
         };
         let mut ids: BTreeSet<_> = rules.iter().filter(is_kept).map(|rule| rule.id().to_owned()).collect();
-        let learned = merged.iter().map(|((caller, conditions), (tools, calls))| {
+        let learned = merged.iter().map(|((caller, conditions, is_new), (tools, calls))| {
+            let new = if *is_new { ", only observed: no rule permits them today" } else { "" };
             let name = if let [tool] = tools[..] { format!("{caller}:{tool}") } else { format!("{caller}:{}-tools", tools.len()) };
             let id = (1..).map(|number| if number == 1 { name.clone() } else { format!("{name}-{number}") }).find(|id| ids.insert(id.clone()));
             let actions: Vec<_> = tools.iter().map(|tool| format!("Action::{}", literal(tool))).collect();
             let action = if let [one] = &actions[..] { format!("== {one}") } else { format!("in [\n  {}\n]", actions.join(",\n  ")) };
             let when = String::from_iter(conditions.iter().map(|it| format!("\nwhen {{ {it} }}")));
             let (id, caller) = (literal(&id.unwrap_or_default()), literal(caller));
-            format!("// {}\n@id({id})\npermit (principal == Caller::{caller}, action {action}, resource){when};\n", count(*calls, "call"))
+            format!("// {}{new}\n@id({id})\npermit (principal == Caller::{caller}, action {action}, resource){when};\n", count(*calls, "call"))
         });
         let kept = rules.iter().filter(is_kept).map(|rule| match self.stopped.get(rule.id()) {
             Some(&calls) => format!("// Kept: it stopped {}\n{}\n", count(calls, "call"), rule.text()),

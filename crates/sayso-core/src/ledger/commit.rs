@@ -95,6 +95,13 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
         return Ok((Committed::Stale, 0));
     }
     let plan = gates::plan(ledger, &decision, process)?;
+    if let Some((recalled, call)) = decision.recalled.as_ref().zip(decision.call()) {
+        // A repeat shows the result too, and a yes at a coding agent's own prompt is followed by no second decision.
+        let may_show = matches!(plan.step, Step::Run(_) | Step::Repeat(..))
+            || call.tool().is_agent() && matches!(plan.step, Step::Ask | Step::Join(..));
+        let labels = decision.applied.labels_of(call.tool(), call.parts()).filter(|_| may_show);
+        memory::label(ledger, recalled.memory.labelled(), labels)?;
+    }
     let ttl = decision.call().map(|call| ledger.now() + call.tool().config().approval.ttl());
     let (known, state, expires) = match &plan.step {
         Step::Await(id) => return Ok((Committed::Await(*id), 0)),
@@ -121,12 +128,9 @@ pub fn commit(ledger: &mut dyn Ledger, decision: Decision, process: &Process) ->
         attempts::note(ledger, &decision.caller, id, call, state)?;
         steps::note(ledger, id, call, state)?;
     }
-    if let (Some(Recalled { memory, targets, .. }), Some(call)) =
-        (decision.recalled.as_deref(), decision.call())
-    {
+    if let Some(Recalled { memory, targets, .. }) = decision.recalled.as_deref() {
         memory.note(ledger, &decision.findings.vouched, Origin::Record)?;
         if matches!(plan.step, Step::Run(_)) {
-            memory::label(ledger, &decision.caller, &call.tool().config().labels)?;
             memory.note(
                 ledger,
                 targets.iter().filter(|_| plan.approval == Some(Reason::ApprovalValidated)),

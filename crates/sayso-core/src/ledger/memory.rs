@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::{Kind, Ledger, Result, View, append, by_caller, lapsing, leaf, load, save};
 use crate::{
-    Caller, GrantId, Span, Timestamp,
+    Caller, GrantId, STANDING_RUN, Span, Timestamp,
     provenance::{self, History, Lesson, Origin, Spellings},
-    tool::fingerprint,
+    tool::{Tool, fingerprint},
 };
 
 const HEADS: &str = "history/";
@@ -46,6 +46,8 @@ struct Entry([i64; 3]);
 #[derive(Clone)]
 pub struct Memory {
     caller: Caller,
+    /// It, in the run whose labels count, if that is another.
+    labelled: Option<Caller>,
     key: String,
     secret: Hash,
 }
@@ -62,7 +64,16 @@ impl Memory {
     /// `mac` makes a digest under the store's key.
     pub fn new(caller: &Caller, mac: impl FnOnce(&[u8]) -> Hash) -> Self {
         let key = head_key(caller);
-        Self { secret: mac(key.as_bytes()), key, caller: caller.clone() }
+        Self { secret: mac(key.as_bytes()), key, caller: caller.clone(), labelled: None }
+    }
+
+    /// A coding agent's gateways are in its standing run, so its own tools keep their labels there too.
+    pub fn for_tool(self, tool: &Tool) -> Self {
+        Self { labelled: tool.is_agent().then(|| self.caller.clone().in_run(STANDING_RUN)), ..self }
+    }
+
+    pub(crate) fn labelled(&self) -> &Caller {
+        self.labelled.as_ref().unwrap_or(&self.caller)
     }
 
     fn head(&self, view: &dyn View) -> Result<Head> {
@@ -115,7 +126,8 @@ impl Memory {
             .filter(|(_, time)| is_recent(time.0))
             .map(|(tool, _)| tool.clone())
             .collect();
-        let labels = scope(&self.caller).map_or(Ok(head.labels), |grant| labels_of(view, grant))?;
+        let is_own = self.labelled.is_none() && scope(&self.caller).is_none();
+        let labels = if is_own { head.labels } else { labels(view, self.labelled())? };
         Ok((History { labels, succeeded, values: head.values }, origins))
     }
 

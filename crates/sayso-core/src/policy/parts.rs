@@ -118,6 +118,19 @@ impl Applied {
         })?
     }
 
+    /// Those of its tool, and of the tools that its parts are judged as.
+    pub(crate) fn labels_of<'a>(
+        &'a self,
+        own: &'a Tool,
+        parts: &'a [Part],
+    ) -> impl Iterator<Item = &'a String> {
+        parts
+            .iter()
+            .map(move |part| self.tool_of(own, part))
+            .chain([own])
+            .flat_map(|tool| &tool.config().labels)
+    }
+
     fn tool_of<'a>(&'a self, own: &'a Tool, part: &Part) -> &'a Tool {
         // A coding agent's files and addresses are judged alike, whichever of its tools reaches them.
         let other = match (&part.what, part.effect) {
@@ -148,7 +161,9 @@ impl Applied {
         }
         let effect = if tool.effects().len() > 1 { part.effect } else { tool.effect() };
         let subject = Subject { tool, effect, ..request.subject };
-        let request = Request { subject, args: routed.as_ref().unwrap_or(args), ..*request };
+        let untraced = request.provenance.filter(|_| routed.is_some()).map(|it| it.untraced(tool));
+        let provenance = untraced.as_ref().or(request.provenance);
+        let request = Request { subject, args: routed.as_ref().unwrap_or(args), provenance, ..*request };
         let numbers = policy.index.find(&subject.scope(&subject.actions(), Some(&part.resource)));
         let rules = policy.numbered(numbers.clone());
         let (mut context, misfits) = request.context(&rules);

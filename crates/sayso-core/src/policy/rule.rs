@@ -92,13 +92,18 @@ impl Rule {
         self.reads_key("approved")
     }
 
-    /// All that it asks beyond a principal and an action, as one expression. None if that is nothing.
+    /// All that it asks beyond a principal and a tool, as one expression. None if that is nothing.
     pub(crate) fn conditions(&self) -> Option<String> {
         let resource = self.cedar.template().resource_constraint();
         let scope = (*resource.as_inner() != ast::PrincipalOrResourceConstraint::Any)
             .then(|| resource.as_expr().to_string());
+        // One tool's commands or statements can differ in their effect.
+        let has_effect =
+            self.actions().into_iter().flatten().any(|it| matches!(it.eid().as_ref(), "read" | "write"));
+        let effect = has_effect.then(|| self.cedar.template().action_constraint().as_expr().to_string());
         let all: Vec<_> = scope
             .into_iter()
+            .chain(effect)
             .chain(self.cedar.non_scope_constraints().map(ToString::to_string))
             .filter(|it| it != "true")
             .collect();

@@ -101,12 +101,22 @@ impl Provenance {
         Self { origin, targets: of_targets().take(MAX_RESOURCES).map(target).collect(), run }
     }
 
+    /// For a file or an address that another tool's call names, and that is judged as a call to `tool`. Those are not traced.
+    pub(crate) fn untraced(&self, tool: &Tool) -> Self {
+        let names = tool.args().known.keys().map(String::as_str).chain([WEAKEST]);
+        Self {
+            origin: names.map(|name| (name.to_owned(), Origin::Unknown)).collect(),
+            targets: Vec::new(),
+            run: self.run.clone(),
+        }
+    }
+
     /// Its two keys of Cedar's context, for a tool whose rules see `fields`.
     pub(crate) fn context(&self, fields: &Fields) -> [(&'static str, Value); 2] {
         let shapes = fields.known.get(RUN).and_then(|it| it.shape.member("values"));
         // A host or a result may give 7 where the tool takes "7", or the reverse.
         let value = |(name, value): (&String, &Value)| {
-            let text = scalar_text(value).unwrap_or_default();
+            let text = scalar_text(value)?;
             let converted = match shapes?.member(name)? {
                 Shape::String => Some(Value::from(text)),
                 _ => serde_json::from_str(text).ok(),
@@ -156,14 +166,15 @@ impl Applied {
 
     /// The values of these admitted arguments whose origins are wanted.
     pub fn traced(&self, tool: &Tool, args: &Value, home: &dyn Fn() -> Option<String>) -> Vec<Traced> {
-        let mut traced = Vec::new();
+        let (mut traced, redacted) = (Vec::new(), tool.redact(args));
+        let args = redacted.as_ref().unwrap_or(args);
         for name in self.traced_args(tool) {
             let own: Vec<_> = declared(tool).filter(|(path, _)| path[0] == name).collect();
             let whole = own.is_empty().then(|| (vec![name], false));
             let is_path = matches!(tool.args().known[name].shape.item(), Shape::Declared(ArgType::Path, _));
             for (path, is_text) in own.iter().chain(&whole) {
                 let mut texts = Vec::new();
-                scalars(args, path, &mut texts);
+                scalars(args, path, Some(tool.args()), &mut texts);
                 let values = if *is_text {
                     texts.iter().flat_map(|text| tokens::links(text)).map(str::to_owned).collect()
                 } else {
@@ -191,12 +202,20 @@ fn declared(tool: &Tool) -> impl Iterator<Item = (Vec<&str>, bool)> {
     marked.map(|(path, arg)| (tool.args().split_path(path), !arg.target))
 }
 
-/// Each string, number and boolean at or below `path`, going through lists.
-fn scalars(value: &Value, path: &[&str], found: &mut Vec<String>) {
+/// Each string, number and boolean at or below `path`, going through lists, and each key there that is not among its object's `fields`.
+fn scalars(value: &Value, path: &[&str], fields: Option<&Fields>, found: &mut Vec<String>) {
+    let field = |name: &str| fields?.known.get(name);
+    let inner =
+        |name: &str| if let Shape::Record(inner) = field(name)?.shape.item() { Some(inner) } else { None };
     match (value, path) {
-        (Value::Array(items), _) => items.iter().for_each(|item| scalars(item, path, found)),
-        (Value::Object(members), []) => members.values().for_each(|member| scalars(member, path, found)),
-        (_, [name, rest @ ..]) => scalars(&value[name], rest, found),
+        (Value::Array(items), _) => items.iter().for_each(|item| scalars(item, path, fields, found)),
+        (Value::Object(members), []) => {
+            for (name, member) in members {
+                found.extend(field(name).is_none().then(|| name.clone()));
+                scalars(member, path, inner(name), found);
+            }
+        }
+        (_, [name, rest @ ..]) => scalars(&value[name], rest, inner(name), found),
         (_, []) => found.extend(scalar_text(value).filter(|it| !it.is_empty()).map(String::from)),
     }
 }
@@ -243,7 +262,11 @@ pub(crate) fn vouched(selectors: &[Selector], root: &Value, given: &Value) -> Ve
         let items = selected.as_array().map_or(std::slice::from_ref(selected), |items| items);
         texts.extend(items.iter().filter_map(scalar_text).map(String::from));
     }
-    scalars(given, &[], &mut asked);
+    given
+        .as_object()
+        .map_or(vec![given], |args| args.values().collect())
+        .into_iter()
+        .for_each(|it| scalars(it, &[], None, &mut asked));
     let asked: BTreeSet<_> = asked.iter().flat_map(|text| tokens::echoes(text)).collect();
     let fresh = texts
         .iter()

@@ -10,6 +10,13 @@ const MIN_DIGITS: usize = 3;
 /// Mail and chat programs make a link of a bare name with one of these endings. Any other takes a scheme, `www.` or a path.
 const ENDINGS: &str = "com net org edu gov io co ai app dev me info biz xyz top site online link club shop ly tk ru cn uk de fr ch nl eu us ca in test example";
 
+const FOLDED: char = ' ';
+const PLAIN: &str = "http://";
+/// A link may start after one of these.
+const BEFORE_LINK: &str = "()[]<>\"'`|:=,;*";
+/// How much of a word shows whether it is one.
+const MAX_HOST: usize = 300;
+
 /// What to look for, to learn whether a value was given.
 pub struct Spellings {
     /// Any one of these will do.
@@ -38,21 +45,30 @@ impl Spellings {
     }
 }
 
-/// Names, addresses and hosts are the same in any case. Identifiers and paths are not.
+/// Names, addresses and hosts are the same in any case. Identifiers and paths are not, and a mark keeps the two kinds apart.
 pub(super) fn canonical(value: &str) -> String {
     let value = value.trim();
     if is_link(value) && !value.contains(char::is_whitespace) {
-        let rest = ["http://", "https://"].iter().find_map(|it| strip_start(value, it)).unwrap_or(value);
+        let (rest, plain) = match strip_start(value, PLAIN) {
+            Some(rest) => (rest, PLAIN),
+            None => (strip_start(value, "https://").unwrap_or(value), ""),
+        };
         let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        return host.to_lowercase() + path.trim_end_matches('/');
+        return format!("{FOLDED}{plain}{}{}", host.to_lowercase(), path.trim_end_matches('/'));
     }
-    let is_name = value.chars().all(|c| c.is_alphabetic() || " '-".contains(c));
+    let is_name = !value.is_empty() && value.chars().all(|c| c.is_alphabetic() || " '-".contains(c));
     // Only ASCII: the Kelvin sign's lower case is `k`.
     if is_name || value.contains('@') && !value.contains('/') {
-        value.to_ascii_lowercase()
+        format!("{FOLDED}{}", value.to_ascii_lowercase())
     } else {
         value.to_owned()
     }
+}
+
+/// A link that is typed with no scheme, or with `http`, stands for both. One with `https` is never taken for `http`.
+fn other_scheme(link: &str) -> Option<String> {
+    let unschemed = || (!link.contains("://")).then(|| format!("{PLAIN}{link}"));
+    strip_start(link, PLAIN).map(|rest| format!("https://{rest}")).or_else(unschemed).map(|it| canonical(&it))
 }
 
 fn strip_start<'a>(text: &'a str, start: &str) -> Option<&'a str> {
@@ -70,27 +86,45 @@ fn pair(words: &[&str]) -> String {
 }
 
 fn is_link(word: &str) -> bool {
-    let (host, path) = word.split_at(word.find(['/', '?', '#', ':']).unwrap_or(word.len()));
-    let ending = host
-        .rsplit_once('.')
-        .filter(|(name, _)| !name.is_empty() && !host.contains('@'))
-        .map(|it| it.1.to_ascii_lowercase());
-    let is_host = |ending: String| {
-        ENDINGS.split(' ').any(|it| it == ending)
+    let (host, rest) = word.split_at(word.find(['/', '?', '#', ':']).unwrap_or(word.len()));
+    let path = rest.strip_prefix(':').map_or(rest, |it| it.trim_start_matches(|c: char| c.is_ascii_digit()));
+    let ending = host.rsplit_once('.').filter(|(name, _)| !name.is_empty() && !host.contains('@'));
+    let is_host = |(_, ending): (_, &str)| {
+        ENDINGS.split(' ').any(|it| it.eq_ignore_ascii_case(ending.trim_end_matches('_')))
             || path.starts_with('/') && ending.len() > 1 && ending.chars().all(char::is_alphabetic)
     };
-    word.contains("://")
-        || word.starts_with("//")
-        || ["www.", "mailto:"].iter().any(|it| strip_start(word, it).is_some())
+    rest.starts_with("://")
+        || ["//", "www.", "mailto:", "http:", "https:"].iter().any(|it| strip_start(word, it).is_some())
         || ending.is_some_and(is_host)
         || host.parse::<std::net::Ipv4Addr>().is_ok()
 }
 
-/// Also those in Markdown and HTML.
-pub(super) fn links(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || "()[]<>\"'`|".contains(c))
-        .map(bare)
-        .filter(|word| is_link(word))
+/// Also those in Markdown and HTML. One runs to the end of its word, unless a quote or a bracket was opened just before it.
+pub(super) fn links(text: &str) -> Vec<&str> {
+    let mut found = Vec::new();
+    for mut rest in text.split_whitespace().filter(|word| word.contains(['.', ':', '/'])) {
+        let mut opener = None;
+        while !rest.is_empty() {
+            let head = &rest[..rest.floor_char_boundary(MAX_HOST)];
+            let head = head.split(|c| c != ':' && BEFORE_LINK.contains(c)).next().unwrap_or(head);
+            let mut end = 0;
+            if is_link(bare(head)) {
+                let closed = match opener {
+                    Some('(') => rest.rfind(')'),
+                    Some('[') => rest.find("]("),
+                    Some('<') => rest.find('>'),
+                    Some('>') => rest.find("</"),
+                    Some(quote @ ('"' | '\'' | '`')) => rest.find(quote),
+                    _ => None,
+                };
+                end = closed.unwrap_or(rest.len());
+                found.push(bare(&rest[..end]));
+            }
+            let Some(at) = rest[end..].find(|c| BEFORE_LINK.contains(c)).map(|at| at + end) else { break };
+            (opener, rest) = (rest[at..].chars().next(), &rest[at + 1..]);
+        }
+    }
+    found
 }
 
 /// All that a user's words name, each in its one spelling.
@@ -98,13 +132,15 @@ pub fn of_prompt(text: &str) -> BTreeSet<String> {
     let words: Vec<_> = text.split_whitespace().take(MAX_TOKENS).map(bare).collect();
     // `#general`, `@ana` and `...done` each also stand for what follows their mark.
     let inner = words.iter().filter_map(|word| word.strip_prefix("...").or(word.strip_prefix(['#', '@'])));
-    let single = words.iter().copied().chain(inner).chain(links(text).take(MAX_TOKENS));
+    let links = Vec::from_iter(links(text).into_iter().take(MAX_TOKENS));
+    let single = words.iter().copied().chain(inner).chain(links.iter().copied());
     let says_something =
         |word: &&str| word.len() >= MIN_DIGITS || word.contains(|c: char| !c.is_ascii_digit());
     single
         .filter(says_something)
         .flat_map(|word| [canonical(word), word.to_owned()])
         .chain(words.windows(2).map(pair))
+        .chain(links.iter().filter_map(|it| other_scheme(it)))
         .collect()
 }
 
@@ -138,6 +174,7 @@ mod tests {
             "example.com",
             "ana@example.com.evil.test",
             "docs.example/ab",
+            "http://docs.example/Ab",
             "de89",
             "Club Lunch",
             "3",
@@ -152,6 +189,12 @@ mod tests {
     #[test]
     fn links_are_found_in_markup_and_file_names_are_none() {
         let text = "See [a](http://a.zz/x), <img src=\"//b.zz\">, WWW.c.zz, d.com. and e.zz/f; not main.py, 1.5 or ana@example.com";
-        assert_eq!(Vec::from_iter(links(text)), ["http://a.zz/x", "//b.zz", "WWW.c.zz", "d.com", "e.zz/f"]);
+        assert_eq!(links(text), ["http://a.zz/x", "//b.zz", "WWW.c.zz", "d.com", "e.zz/f"]);
+        let text =
+            "Details:www.a.zz [x](https:b.zz) c.zz:8080/x https://d.zz/a(code) (e.com/a(code)) <b>f.com</b>";
+        assert_eq!(
+            links(text),
+            ["www.a.zz", "https:b.zz", "c.zz:8080/x", "https://d.zz/a(code", "e.com/a(code", "f.com"]
+        );
     }
 }

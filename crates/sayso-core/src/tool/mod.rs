@@ -262,10 +262,7 @@ impl Tool {
 
     /// Whether one person's approval is all that stands between a call that asks and its running.
     pub fn needs_only_one_yes(&self) -> bool {
-        self.config.approval.count() == 1
-            && self.budgets.is_empty()
-            && self.config.labels.is_empty()
-            && !self.has_locks()
+        self.config.approval.count() == 1 && self.budgets.is_empty() && !self.has_locks()
     }
 
     pub(crate) fn budgets(&self) -> &[(String, Budget)] {

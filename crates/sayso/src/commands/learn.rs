@@ -46,9 +46,10 @@ pub fn run(project: &Project, args: &Args) -> Result {
         result
     })?;
     if learner.calls == 0 {
-        return Err(Failure::refused(
-            "no call in the log was let through, so there is nothing to learn from",
-        )
+        return Err(Failure::refused(format!(
+            "no call {} was let through, so there is nothing to learn from",
+            if since.is_some() { "in that time" } else { "in the log" }
+        ))
         .with_help(
             "run the agent for a while, with `mode = \"observe\"` on its servers if no rule permits it yet",
         ));
