@@ -125,7 +125,9 @@ class Call:
             try:
                 reports.insert(0, _report(state, result=action.result))
             except (TypeError, ValueError, RecursionError) as error:
-                log.warning("the result of %s cannot be kept for a repeat: %s", self.tool, error)
+                log.warning(
+                    "the result of %s is not JSON, so it cannot be kept, vouch or bind: %s", self.tool, error
+                )
         yield from self._settle(action, *reports)
         if state == "unknown" and action.state == "unknown":
             action.message = (

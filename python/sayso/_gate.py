@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
-from . import _steps
+from . import _steps, _turns
 from ._actions import Action, Json, Tool
 from ._calling import Call
 from ._errors import Refused
@@ -125,6 +126,17 @@ class Gate:
     tools, atools = both(_tools)
     action, aaction = both(_action)
 
+    def _prompt(self, text: str) -> Flow[None]:
+        """Gives the run a person's own words, so that a target which they typed has the origin `user`."""
+        yield from self._link.ask("POST", "prompts", (yield from self._acting()._identity()), {"text": text})
+
+    def _bind(self, /, **values: str | float | Decimal) -> Flow[None]:
+        """Sets `context.run.values` in a named run. Raises `Refused` if one is set to something else."""
+        yield from self._link.ask("POST", "values", (yield from self._acting()._identity()), values)
+
+    prompt, aprompt = both(_prompt)
+    bind, abind = both(_bind)
+
     def run(self, name: str) -> "Gate":
         """This gate in a named run. In a `with` block, the gate and its functions are in that run too."""
         if isinstance(self._acting(), Child):
@@ -225,7 +237,7 @@ class Gate:
         """For a function's body. A replay passes over it, so its calls are kept apart from the step's."""
         step, token = _steps.current.get(), _entered.set((*_entered.get(), self))
         try:
-            with step.within(tool).entered() if step else nullcontext():
+            with _turns.WORDLESS.entered(), step.within(tool).entered() if step else nullcontext():
                 yield
         finally:
             _entered.reset(token)
@@ -234,9 +246,7 @@ class Gate:
         link, step = self._link, _steps.current.get()
         if self._run is not None or step is None or step.run is None:
             return link.headers + self._run_header
-        if link.is_host is None:
-            link.is_host = (yield from link.ask("GET", "tools", link.headers))["host"]
-        return link.headers + header("Sayso-Run", step.run if link.is_host else None)
+        return link.headers + header("Sayso-Run", step.run if (yield from link.holds_host_token()) else None)
 
     def _make(
         self,
@@ -255,6 +265,9 @@ class Gate:
         options = header("Idempotency-Key", key)
         options += header("Sayso-Step", f"{step.name} {step.execution}") if step and step.name else b""
         identity, extras = (yield from acting._identity()), {"justification": justification, "expect": expect}
+        turn = _turns.current.get()
+        if turn and not any(isinstance(gate, Child) for gate in (acting, *_entered.get())):
+            yield from turn.tell(self._link, identity)
         return call, (yield from call.propose(identity, options, extras, math.ceil(wait)))
 
     def _review(self, id: str, act: str, token: str | None, **body: Any) -> Flow[Action]:

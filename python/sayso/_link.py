@@ -20,10 +20,12 @@ def bearer(token: str) -> bytes:
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, token: str, stop: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self, endpoint: Endpoint, token: str, stop: Callable[[], Any] | None = None, *, prompts: bool = False
+    ) -> None:
         """`stop` ends the process, if this program started it."""
         self.endpoint, self.token, self.headers, self.stop = endpoint, token, bearer(token), stop
-        self.is_host = True if stop else None
+        self.is_host, self.passes_prompts = True if stop else None, prompts
         self.functions: dict[str, Function] = {}
         self.is_closed = False
 
@@ -53,6 +55,11 @@ class Link:
         if status > 299:
             raise refusal(status, answer)
         return answer
+
+    def holds_host_token(self) -> Flow[bool]:
+        if self.is_host is None:
+            self.is_host = bool((yield from self.ask("GET", "tools", self.headers))["host"])
+        return self.is_host
 
     def register(self, name: str, function: "Function") -> None:
         drive(self.ask("PUT", f"tools/{segment(name)}", self.headers, function.definition))

@@ -23,17 +23,18 @@ TIMEOUT = 600
 STOP_SECONDS = 15
 
 
-def connect(url: str, token: str | None = None, *, timeout: float = TIMEOUT) -> Gate:
+def connect(url: str, token: str | None = None, *, timeout: float = TIMEOUT, prompts: bool = True) -> Gate:
     """A gate to a running `sayso serve`. The token is by default SAYSO_TOKEN.
 
-    With no answer in `timeout` seconds, a call's outcome is unknown.
+    With no answer in `timeout` seconds, a call's outcome is unknown. With `prompts=False` no adapter takes
+    its framework's input for the user's words.
     """
     if "SAYSO_DESCRIBE" in os.environ:
         return Gate(_Describing())
     token = token or os.environ.get("SAYSO_TOKEN")
     if not token:
         raise Refused("give `token`, or set SAYSO_TOKEN; `sayso key add --caller NAME --host` makes one")
-    return Gate(Link(Endpoint(url, timeout), token))
+    return Gate(Link(Endpoint(url, timeout), token, prompts=prompts))
 
 
 def local(
@@ -43,10 +44,12 @@ def local(
     store: Place | None = None,
     apply: bool = False,
     timeout: float = TIMEOUT,
+    prompts: bool = True,
 ) -> Gate:
     """Starts the bundled sayso, which ends with this program, and returns a gate to it.
 
     The files are applied if nothing is yet. After that they need `sayso apply`, or `apply=True`.
+    `timeout` and `prompts` are as for `connect`.
     """
     if "SAYSO_DESCRIBE" in os.environ:
         return Gate(_Describing())
@@ -66,7 +69,7 @@ def local(
         raise
     endpoint = Endpoint(started["url"], timeout)
     weakref.finalize(endpoint, stop)
-    return Gate(Link(endpoint, started["token"], stop))
+    return Gate(Link(endpoint, started["token"], stop, prompts=prompts))
 
 
 def _stopper(process: "subprocess.Popen[bytes]") -> Any:

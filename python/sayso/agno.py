@@ -8,17 +8,21 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, cast
 
 from agno.exceptions import RunCancelledException
+from agno.models.message import Message
 from agno.run import RunContext
+from agno.run.cancel import get_active_runs
 from agno.tools.function import Function
 from agno.workflow import Workflow
 from agno.workflow import step as steps
 from agno.workflow.types import HumanReview, OnError, StepInput
 
-from . import _adapting, _errors, _steps
+from . import _adapting, _errors, _steps, _turns
 from ._actions import Json, Tool
 from ._gate import Gate
 
 __all__ = ["step", "tools"]
+
+_under_way: dict[tuple[str, str], _turns.Turn] = {}
 
 
 class OutcomeUnknown(_errors.OutcomeUnknown, steps.UnresolvableCallableError):
@@ -65,7 +69,10 @@ def step(executor: Callable[..., Any], **options: Any) -> steps.Step:
             turn, tries = turn + 1, 0
         state[key] = [context.run_id, turn, tries + 1]
         try:
-            with _steps.Step(context.session_id, f"{context.run_id} {key} {turn}").entered():
+            with (
+                _turn(context.run_id, step_input.input).entered(),
+                _steps.Step(context.session_id, f"{context.run_id} {key} {turn}").entered(),
+            ):
                 yield {"run_context": context} if takes_context else {}
         except _errors.OutcomeUnknown as unknown:
             raise OutcomeUnknown(str(unknown), unknown.action) from unknown
@@ -103,12 +110,40 @@ def _was_paused_at(step: steps.Step, step_input: StepInput, context: RunContext)
     return saved is not None and saved.paused_step_name == step.name
 
 
+def _turn(run_id: str, input: object) -> _turns.Turn:
+    """Agno does not mark a run that a tool has started. So one is outermost only if no other is under way."""
+    words = input.content if isinstance(input, Message) and input.role == "user" else input
+    if not isinstance(words, str):
+        return _turns.WORDLESS
+    if turn := _turns.current.get() or _under_way.get((run_id, words)):
+        return turn
+    active = set(get_active_runs())
+    for ended in (key for key in list(_under_way) if key[0] not in active):
+        _under_way.pop(ended, None)
+    is_outermost = active == {run_id} and not steps._nested_workflow_depth.get()
+    return _under_way.setdefault((run_id, words), _turns.Turn(words if is_outermost else None))
+
+
+def _agents_turn(context: RunContext | None, agent: Any) -> _turns.Turn:
+    run = context and context._reference_output()
+    if not (context and run and run.input and agent) or run.parent_run_id or context.workflow_id:
+        return _turns.WORDLESS
+    # A pre-hook may have rewritten the input.
+    return _turn(run.run_id, None if agent.pre_hooks else run.input.input_content)
+
+
 def _entrypoint(gate: Gate, tool: Tool) -> Callable[..., str]:
-    def call(_agno_run_context: RunContext | None = None, **args: Any) -> str:
+    def call(
+        _agno_run_context: RunContext | None = None,
+        _agno_agent: Any = None,
+        _agno_team: Any = None,
+        **args: Any,
+    ) -> str:
+        turn = _agents_turn(_agno_run_context, _agno_agent or _agno_team)
         outer = _steps.current.get()
         session = _agno_run_context and _agno_run_context.session_id
         try:
-            with nullcontext() if outer else _steps.Step(session, None).entered():
+            with turn.entered(), nullcontext() if outer else _steps.Step(session, None).entered():
                 return _adapting.answer(gate, tool, args).text
         except (_errors.Waiting, _errors.OutcomeUnknown) as stop:
             if outer:

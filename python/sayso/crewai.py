@@ -9,12 +9,14 @@ from typing import Any
 import pydantic
 from crewai.flow import flow as flows
 from crewai.flow.async_feedback import HumanFeedbackPending, PendingFeedbackContext
+from crewai.flow.flow_context import current_flow_id
 from crewai.flow.human_feedback import HumanFeedbackResult
 from crewai.flow.types import FlowMethodName
 from crewai.tools import BaseTool
 from crewai.tools.tool_failure import ToolFailure, ToolFailurePolicy
+from crewai.utilities.crew.crew_context import get_crew_context
 
-from . import _adapting, _steps
+from . import _adapting, _steps, _turns
 from ._actions import Json, Tool
 from ._errors import OutcomeUnknown, Waiting
 from ._gate import Gate
@@ -68,9 +70,13 @@ class Flow(flows.Flow[flows.T]):
     # that have begun and not ended.
     _progress: Json = pydantic.PrivateAttr(default_factory=_no_progress)
 
-    async def kickoff_async(self, *args: Any, **kwargs: Any) -> Any:
+    async def kickoff_async(self, inputs: Json | None = None, *args: Any, **kwargs: Any) -> Any:
         self._progress = _no_progress()
-        return await super().kickoff_async(*args, **kwargs)
+        # An agent's executor is a flow too, so this also sees one that an agent's tool starts.
+        is_outermost = current_flow_id.get() is None and get_crew_context() is None
+        words = getattr(self, "_pending_user_message", None) or (inputs or {}).get("user_message")
+        with _turns.Turn(words if is_outermost else None).entered():
+            return await super().kickoff_async(inputs, *args, **kwargs)
 
     async def _execute_method(
         self, method_name: FlowMethodName, method: Callable[..., Any], *args: Any, **kwargs: Any
@@ -82,7 +88,7 @@ class Flow(flows.Flow[flows.T]):
         async def governed(*args: Any, **kwargs: Any) -> Any:
             progress["begun"][method_name] = next(iter(args), None)
             try:
-                with step.entered():
+                with _turns.WORDLESS.entered(), step.entered():
                     is_async = inspect.iscoroutinefunction(method)
                     result = (
                         method(*args, **kwargs)

@@ -11,8 +11,12 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tracers.context import register_configure_hook
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_SCRATCHPAD,
@@ -24,7 +28,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
-from . import _adapting, _errors, _steps
+from . import _adapting, _errors, _steps, _turns
 from ._actions import Json, Tool
 from ._gate import Gate
 
@@ -124,7 +128,7 @@ def _in_node(place: str) -> Iterator[None]:
         scratchpad.get_null_resume(True)
         send([(RESUME, scratchpad.resume)])
     try:
-        with step.entered():
+        with _turn().entered(), step.entered():
             yield
     except _errors.Waiting as waiting:
         scratchpad.resume.append(OURS)
@@ -134,6 +138,41 @@ def _in_node(place: str) -> Iterator[None]:
         raise OutcomeUnknown(str(unknown), unknown.action) from unknown
     finally:
         _task.reset(token)
+
+
+class _Listener(BaseCallbackHandler):
+    """Reads the outermost graph's input as it starts. Later, a node may have rewritten it in place."""
+
+    run_inline = ignore_llm = ignore_chat_model = ignore_retriever = ignore_agent = ignore_custom_event = True
+    turn: _turns.Turn | None = None
+
+    @classmethod
+    def get(cls) -> "_Listener":
+        """In place of a context variable's. LangChain adds the new one only where none is inherited."""
+        return cls()
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        if self.turn is None:
+            is_outermost = run.get("parent_run_id") is None and var_child_runnable_config.get() is None
+            self.turn = _turns.Turn(_words(inputs) if is_outermost else None)
+
+
+register_configure_hook(cast(Any, _Listener), inheritable=True, handle_class=_Listener)
+
+
+def _words(input: Any) -> str | None:
+    """Only the last message: a history may hold anything in the user's role."""
+    messages = input.get("messages") if isinstance(input, dict) else None
+    try:
+        (last,) = convert_to_messages(messages[-1:] if isinstance(messages, list) else [cast(Any, messages)])
+    except (ValueError, TypeError, NotImplementedError):
+        return None
+    return last.text if isinstance(last, HumanMessage) and "lc_source" not in last.additional_kwargs else None
+
+
+def _turn() -> _turns.Turn:
+    handlers = getattr(ensure_config().get("callbacks"), "handlers", ())
+    return next((it.turn for it in handlers if isinstance(it, _Listener) and it.turn), _turns.WORDLESS)
 
 
 def _place() -> str:

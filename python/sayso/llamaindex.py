@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+from llama_index.core.llms import ChatMessage
 from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
-from workflows import Context
+from llama_index_instrumentation import get_dispatcher
+from llama_index_instrumentation.span_handlers import NullSpanHandler
+from workflows import Context, Workflow
 from workflows.context.state_store import DictState
 from workflows.events import Event, HumanResponseEvent, InputRequiredEvent
 from workflows.runtime.types.results import StepWorkerStateContextVar
 
-from . import _adapting, _steps
+from . import _adapting, _steps, _turns
 from ._actions import Json, Tool
 from ._errors import OutcomeUnknown, Waiting
 from ._gate import Gate
@@ -87,6 +90,30 @@ class _Tool(AsyncBaseTool):
         return ToolOutput(
             tool_name=name, content=text, raw_input=args, raw_output=text, is_error=answer.is_error
         )
+
+
+class _Listener(NullSpanHandler):
+    """Reads the outermost workflow's `user_msg` as it starts, in the task that its steps descend from."""
+
+    def span_enter(
+        self,
+        id_: str,
+        bound_args: inspect.BoundArguments,
+        instance: Any = None,
+        parent_id: str | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        is_run = isinstance(instance, Workflow) and "init_state" in bound_args.arguments
+        if is_run and _turns.current.get() is None:
+            is_outermost = parent_id is None and StepWorkerStateContextVar.get(None) is None
+            message = getattr(bound_args.arguments.get("start_event"), "user_msg", None)
+            if isinstance(message, ChatMessage) and message.role == "user":
+                message = message.content
+            _turns.current.set(_turns.Turn(message if is_outermost else None))
+
+
+get_dispatcher().add_span_handler(_Listener())
 
 
 class Never(Event):

@@ -25,7 +25,7 @@ APPROVERS = (
 def pytest_ignore_collect(collection_path):
     if not collection_path.name.startswith("test_"):
         return None
-    if collection_path.stem in ("test_adapters", "test_conformance_table", "test_span"):
+    if collection_path.stem in ("test_adapters", "test_conformance_table", "test_prompts", "test_span"):
         return None
     return (collection_path.stem == "test_crewai") != IS_CREWAI or None
 

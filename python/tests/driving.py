@@ -3,6 +3,7 @@
 `workflow(node, folder, thread, retries)` runs a function as a workflow's one step.
 `agent(gate, model_url, folder)` runs the framework's own agent on the gate's tools, where it can pause.
 `run_agent(gate, model_url)` runs one inside a step.
+`chat(gate, model_url, words)` is a user's turn with an agent, whose plain tool `helper` runs another.
 The first two return a result or a `Pause`. A resume starts from what was saved, with new objects.
 """
 

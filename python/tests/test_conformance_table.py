@@ -14,7 +14,9 @@ class Direct(Door):
     source, gate, pause = "local", None, None
 
     def open(self, caller):
-        return sayso.local(self.project.root / "sayso.toml", caller=caller, store=self.project.store)
+        # A prompt is a record too, and the other doors are given none.
+        config = self.project.root / "sayso.toml"
+        return sayso.local(config, caller=caller, store=self.project.store, prompts=False)
 
     def run(self, node):
         return node()

@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 from agno.agent import Agent
@@ -51,3 +52,14 @@ def agent(gate, url, folder):
 
 def run_agent(gate, url):
     bare_agent(gate, url).run("go")
+
+
+def chat(gate, url, words):
+    async def helper(task: str) -> str:
+        """Hands a task on."""
+        await asyncio.create_task(bare_agent(gate, url).arun(task))
+        return "done"
+
+    agent = bare_agent(gate, url)
+    agent.add_tool(helper)
+    asyncio.run(agent.arun(words))

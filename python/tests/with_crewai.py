@@ -2,6 +2,7 @@ from crewai import LLM, Agent, Crew, Task
 from crewai.flow import start
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.persistence import SQLiteFlowPersistence
+from crewai.tools import tool
 from driving import Pause
 
 import sayso
@@ -31,9 +32,9 @@ def workflow(node, folder, thread="default", retries=0):
     return drive(Work, folder, thread)
 
 
-def crew(gate, url):
+def crew(gate, url, *more):
     model = LLM(model="openai/gpt-4o", base_url=url, api_key="k")
-    tools = sayso.crewai.tools(gate)
+    tools = [*sayso.crewai.tools(gate), *more]
     worker = Agent(role="worker", goal="work", backstory="none", llm=model, tools=tools, max_retry_limit=3)
     return Crew(
         agents=[worker], tasks=[Task(description="go", expected_output="a word", agent=worker)], cache=True
@@ -46,3 +47,21 @@ def agent(gate, url, folder):
 
 def run_agent(gate, url):
     crew(gate, url).kickoff()
+
+
+def chat(gate, url, words):
+    def run(words, *more):
+        class Work(sayso.crewai.Flow):
+            @start()
+            def work(self):
+                crew(gate, url, *more).kickoff()
+
+        Work().kickoff(inputs={"user_message": words})
+
+    @tool
+    def helper(task: str) -> str:
+        """Hands a task on."""
+        run(task)
+        return "done"
+
+    run(words, helper)

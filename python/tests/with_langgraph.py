@@ -49,3 +49,14 @@ def run_agent(gate, url):
     create_agent(ChatOpenAI(model="m", base_url=url, api_key="k"), sayso.langgraph.tools(gate)).invoke(
         {"messages": "go"}
     )
+
+
+def chat(gate, url, words):
+    model, tools = ChatOpenAI(model="m", base_url=url, api_key="k"), sayso.langgraph.tools(gate)
+
+    def helper(task: str) -> str:
+        """Hands a task on."""
+        create_agent(model, tools).invoke({"messages": task}, {"configurable": {"thread_id": "its own"}})
+        return "done"
+
+    create_agent(model, [*tools, helper]).invoke({"messages": [{"role": "user", "content": words}]})

@@ -60,3 +60,20 @@ def run_agent(gate, url):
         await FunctionAgent(tools=sayso.llamaindex.tools(gate), llm=model, streaming=False).run("go")
 
     asyncio.run(run())
+
+
+def chat(gate, url, words):
+    async def run(words, *more):
+        model, tools = LiteLLM("openai/gpt-4o", api_base=url, api_key="k"), sayso.llamaindex.tools(gate)
+        handler = FunctionAgent(tools=[*tools, *more], llm=model, streaming=False).run(words)
+        async for event in handler.stream_events():
+            if isinstance(event, sayso.llamaindex.Paused):
+                return await handler.cancel_run()
+        return await handler
+
+    async def helper(task: str) -> str:
+        """Hands a task on."""
+        await run(task)
+        return "done"
+
+    asyncio.run(run(words, helper))
