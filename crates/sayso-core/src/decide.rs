@@ -249,6 +249,11 @@ impl Decision {
         &self.ruling
     }
 
+    /// Its run's. None if no rule or tool has a use for one.
+    pub fn memory(&self) -> Option<&Memory> {
+        self.recalled.as_ref().map(|it| &it.memory)
+    }
+
     /// None if it was refused at admission.
     pub fn call(&self) -> Option<&Call> {
         match &self.matter {

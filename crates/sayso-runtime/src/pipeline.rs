@@ -55,6 +55,7 @@ impl Runtime {
             let decision = self
                 .decide((&applied, offer), caller, proposal, &mut inquiry, run.as_deref(), executor)
                 .await?;
+            let memory = decision.memory().cloned();
             let (decided, round) = (self.now(), self.commit(decision).await?);
             inquiry.places.clear();
             match round {
@@ -87,12 +88,10 @@ impl Runtime {
                         unseen,
                         used: outcome.used,
                     };
-                    let has_taught = applied.has_provenance()
-                        && outcome.cause == Cause::Answered
-                        && proposal.via.is_none();
-                    let lesson = has_taught.then(|| {
-                        (self.memory(caller), tool.lesson(&given, outcome.result().map(|it| it.get())))
-                    });
+                    let memory =
+                        memory.filter(|_| outcome.cause == Cause::Answered && proposal.via.is_none());
+                    let lesson =
+                        memory.map(|it| (it, tool.lesson(&given, outcome.result().map(|it| it.get()))));
                     reply.outcome = Some(outcome);
                     if let Some((run, unmasked)) = run.as_ref().zip(unmasked) {
                         self.mask_answer(run, (proposal, &tool), &unmasked, &mut reply).await;

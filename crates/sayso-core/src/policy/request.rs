@@ -16,7 +16,12 @@ use super::{
     values::{self, Misfits},
 };
 use crate::{
-    Source, Timestamp, config::Effect, facts::FACTS, parts::Part, provenance::Provenance, tool::Tool,
+    Source, Timestamp,
+    config::Effect,
+    facts::FACTS,
+    parts::Part,
+    provenance::{ORIGIN, Provenance, RUN},
+    tool::Tool,
 };
 
 /// Who would call what: all that is known before there is a call.
@@ -120,20 +125,12 @@ impl<'a> Request<'a> {
             .filter(|fact| self.facts.is_some_and(|facts| facts.get(&fact.name).is_none()));
         misfits.extend(absent.map(|fact| vec![FACTS, fact.name.as_str()]));
         // Left out, these make the rules that read them fail, which denies.
-        let fields = &tool.provenance_fields;
-        for (key, value) in self
-            .provenance
-            .filter(|_| fields.known.keys().any(|key| is_read(key)))
-            .into_iter()
-            .flat_map(|it| it.context(fields))
-        {
+        if let Some(known) = self.provenance {
+            let origin =
+                || Value::record(known.origin.iter().map(|(arg, it)| (arg.as_str(), it.as_str())), None);
+            context.extend(is_read(ORIGIN).then(|| (ORIGIN, origin())));
             context.extend(
-                fields
-                    .known
-                    .get(key)
-                    .filter(|_| is_read(key))
-                    .and_then(|it| values::whole(&it.shape, &value))
-                    .map(|it| (key, it)),
+                is_read(RUN).then(|| values::history(&known.run, tool)).flatten().map(|it| (RUN, it)),
             );
         }
         if is_read("now") {

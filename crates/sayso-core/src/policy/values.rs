@@ -1,6 +1,9 @@
 //! JSON as Cedar values. They are built directly, so that a key such as `__entity` stays data.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cedar_policy_core::{
     ast::{Name, PartialValue, Value},
@@ -11,7 +14,9 @@ use serde_json::Value as Json;
 use super::names;
 use crate::{
     Timestamp,
-    tool::{Fields, Shape, types},
+    json::scalar_text,
+    provenance::{History, RUN},
+    tool::{Fields, Shape, Tool, types},
 };
 
 /// The paths, from `context`, of values that Cedar cannot hold as they are.
@@ -19,6 +24,31 @@ pub(super) type Misfits<'a> = Vec<Vec<&'a str>>;
 
 pub(super) fn datetime(time: Timestamp) -> Option<Value> {
     construct(&names::DATETIME, time.to_string())
+}
+
+/// `context.run`. None if one of its values is not what the rules take it for.
+pub(super) fn history(run: &History, tool: &Tool) -> Option<Value> {
+    let names = |names: &BTreeSet<String>| Value::set(names.iter().map(|it| it.as_str().into()), None);
+    let (shapes, mut values) =
+        (tool.provenance_fields.known.get(RUN).and_then(|it| it.shape.member("values")), Vec::new());
+    for (name, value) in &run.values {
+        // A host or a result may give 7 where the tool takes "7", or the reverse.
+        match (shapes.and_then(|it| it.member(name)), scalar_text(value)) {
+            (Some(Shape::String), Some(text)) => values.push((name.as_str(), text.into())),
+            (Some(shape), Some(text)) => {
+                values.push((name, whole(shape, &serde_json::from_str(text).ok()?)?))
+            }
+            _ => {}
+        }
+    }
+    Some(Value::record(
+        [
+            ("labels", names(&run.labels)),
+            ("succeeded", names(&run.succeeded)),
+            ("values", Value::record(values, None)),
+        ],
+        None,
+    ))
 }
 
 /// The parts of `object`, which stands at `path`, for whose paths `wanted` holds.

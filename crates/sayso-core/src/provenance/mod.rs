@@ -5,7 +5,7 @@ mod tokens;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::tokens::{Spellings, of_prompt};
 use crate::{
@@ -109,25 +109,6 @@ impl Provenance {
             targets: Vec::new(),
             run: self.run.clone(),
         }
-    }
-
-    /// Its two keys of Cedar's context, for a tool whose rules see `fields`.
-    pub(crate) fn context(&self, fields: &Fields) -> [(&'static str, Value); 2] {
-        let shapes = fields.known.get(RUN).and_then(|it| it.shape.member("values"));
-        // A host or a result may give 7 where the tool takes "7", or the reverse.
-        let value = |(name, value): (&String, &Value)| {
-            let text = scalar_text(value)?;
-            let converted = match shapes?.member(name)? {
-                Shape::String => Some(Value::from(text)),
-                _ => serde_json::from_str(text).ok(),
-            };
-            Some((name.clone(), converted.unwrap_or(value.clone())))
-        };
-        let values = serde_json::Map::from_iter(self.run.values.iter().filter_map(value));
-        [
-            (ORIGIN, json!(self.origin)),
-            (RUN, json!({ "labels": self.run.labels, "succeeded": self.run.succeeded, "values": values })),
-        ]
     }
 }
 
