@@ -44,7 +44,7 @@ def test_every_route_needs_a_live_token_and_no_foreign_origin(project, shop):
     del anonymous.http.headers["Authorization"]
     paths = expect(anonymous.http.get(f"{shop.served.url}/openapi.json"), 200)["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(routes) == 18
+    assert len(routes) == 20
 
     for method, path in routes:
         url, body = shop.served.url + path.format(id=id, name="shop.pay"), {"tool": "shop.look"}
@@ -478,7 +478,7 @@ def test_schemathesis_finds_no_server_error_and_no_response_outside_the_schema(p
     shown, _ = process.communicate()
 
     assert process.returncode == 0, shown
-    assert "Tested: 18" in shown, shown
+    assert "Tested: 20" in shown, shown
     assert len(project.json("log")) > before + 1
     project.run("verify")
 
