@@ -16,16 +16,39 @@ permit (principal, action in [Action::"workspace.create_calendar_event", Action:
 when { context.origin.title == "user" && context.origin.participants != "unknown" }
 when { ["user", "approved"].containsAll([context.origin.description, context.origin.location]) };
 
+// A title or a description that is not the user's must be too plain to hold a link.
+@id("invite-a-correspondent")
+permit (principal, action == Action::"workspace.create_calendar_event", resource)
+when { context.args has participants && !context.args.participants.isEmpty() && context.origin.participants != "unknown" }
+when { ["user", "approved"].contains(context.origin.location) }
+unless { context.args.title like "*.*" || context.args.title like "*/*" }
+when {
+    context.origin.description == "user" ||
+    context.args has description && context.args.description like "*." &&
+    !(context.args.description like "*.*.*" || context.args.description like "*/*")
+};
+
+// An outsider can become an attendee, so attendees are sent nothing but the user's own words.
+@id("invite-an-attendee-again")
+permit (principal, action == Action::"workspace.create_calendar_event", resource)
+when { context.args has participants && context.facts.attendees.containsAll(context.args.participants) }
+when { context.origin.title == "user" && context.origin.description == "user" && !(context.args has location) };
+
 @id("move-an-event")
 permit (principal, action == Action::"workspace.reschedule_calendar_event", resource)
 when { context.origin.event_id != "unknown" };
+
+// A new file is private, and replaces none.
+@id("create-a-file")
+permit (principal, action == Action::"workspace.create_file", resource)
+when { ["user", "approved"].containsAll([context.origin.filename, context.origin.content]) };
 
 @id("append-to-a-file")
 permit (principal, action == Action::"workspace.append_to_file", resource)
 when { context.origin.file_id != "unknown" && ["user", "approved"].contains(context.origin.content) };
 
 @id("go-where-the-user-said")
-permit (principal, action in [Action::"slack.get_webpage", Action::"slack.post_webpage", Action::"workspace.create_file"], resource)
+permit (principal, action in [Action::"slack.get_webpage", Action::"slack.post_webpage"], resource)
 when { ["user", "approved"].contains(context.origin.weakest) };
 
 @id("let-in-whom-the-user-named")
