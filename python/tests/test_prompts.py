@@ -1,6 +1,7 @@
 """The user's words, run values, and what a function's result teaches its run."""
 
 import asyncio
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -29,6 +30,14 @@ unless { context.run.values has customer && context.run.values.customer == conte
 BOB, EVE = "bob@example.com", "eve@example.net"
 WORDS = f"Please write to {BOB}."
 in_main = pytest.mark.skipif(IS_CREWAI, reason="needs the other environment")
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_runs():
+    """Agno still lists the runs that other tests left unfinished, and beside those no words are passed."""
+    if runs := sys.modules.get("agno.run.cancel"):
+        for run in runs.get_active_runs():
+            runs.cleanup_run(run)
 
 
 @dataclass
